@@ -43,6 +43,7 @@ impl Type {
     }
 
     /// The type's width in bits, which is 1 for a predicate.
+    #[inline]
     pub fn bits(self) -> u8 {
         match self {
             Self::Predicate => 1,
@@ -53,6 +54,7 @@ impl Type {
     }
 
     /// The bytes that a value of this type takes in memory.
+    #[inline]
     pub fn size(self) -> u64 {
         self.bits().div_ceil(8).into()
     }

@@ -96,6 +96,25 @@ impl Memory {
         &mut self.region
     }
 
+    /// The eight bytes at an offset that has been checked. They can always be read, since a gap
+    /// follows every block.
+    #[inline]
+    pub(crate) fn read(&self, offset: usize) -> u64 {
+        bytemuck::pod_read_unaligned(&self.region[offset..offset + 8])
+    }
+
+    /// Writes the low `size` bytes of `word` at an offset that has been checked.
+    #[inline]
+    pub(crate) fn write(&mut self, offset: usize, size: usize, word: u64) {
+        let (bytes, word) = (&mut self.region[offset..], word.to_le_bytes());
+        match size {
+            8 => bytes[..8].copy_from_slice(&word),
+            4 => bytes[..4].copy_from_slice(&word[..4]),
+            2 => bytes[..2].copy_from_slice(&word[..2]),
+            _ => bytes[0] = word[0],
+        }
+    }
+
     /// The addresses of the device, live or not.
     pub(crate) fn span(&self) -> DeviceRange {
         DeviceRange::new(self.address(0), self.main_zone.span.end as u64)

@@ -220,6 +220,28 @@ impl Memory {
         (mark >= self.lines.traffic.epoch || self.miss(offset, size, access)).then_some(offset)
     }
 
+    /// Has the effect of [`access`](Self::access) on some of the 32 elements of `size` bytes at
+    /// `addr`: those whose bits are set in `elements`. Returns the offset of element 0 if all are valid.
+    #[inline]
+    pub(crate) fn access_adjacent(
+        &mut self,
+        addr: u64,
+        mut elements: u32,
+        size: usize,
+        access: Access,
+    ) -> Option<usize> {
+        let mut first_offset = None;
+        while elements != 0 {
+            // A line is allocated up to some byte, so its highest element stands for those below.
+            let highest = elements.ilog2() as usize;
+            let offset = self.access(addr.wrapping_add((highest * size) as u64), size, access)?;
+            let below_in_line = (offset % LINE) >> size.trailing_zeros();
+            elements &= (1 << highest.saturating_sub(below_in_line)) - 1;
+            first_offset = Some(offset - highest * size);
+        }
+        first_offset
+    }
+
     #[inline]
     fn aligned_offset(&self, addr: u64, size: usize) -> Option<usize> {
         let offset = addr.wrapping_sub(self.base) as usize;

@@ -358,6 +358,15 @@ impl Memory {
         ))
     }
 
+    /// Whether `len` bytes at `addr` lie in one block that is assumed to stay in the cache.
+    pub(crate) fn is_resident(&self, addr: u64, len: u64) -> bool {
+        let start = self.offset(DeviceAddr::new(addr));
+        let is_small_scratch = |block: Range<usize>| is_resident(Pool::Scratch, &block);
+        SCRATCH_ZONE.contains(&start)
+            && (self.block_around(start..start.saturating_add(len as usize)))
+                .is_some_and(is_small_scratch)
+    }
+
     /// A number for the block at or below `addr` that no other block has had.
     pub(crate) fn serial_at(&self, addr: DeviceAddr) -> u64 {
         let below = self.blocks.range(..=self.offset(addr)).next_back();

@@ -118,6 +118,12 @@ impl AccessBuffer {
     }
 }
 
+/// Whether `addr` leads each lane to its own local memory.
+#[inline]
+pub(super) fn is_local(addr: u64) -> bool {
+    addr.wrapping_sub(LOCAL_WINDOW) < LOCAL as u64
+}
+
 /// Checks a single access and counts its traffic. Returns its offset in the region of `memory`, or
 /// `None` if the address is misaligned or not live.
 #[inline]

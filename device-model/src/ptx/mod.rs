@@ -42,6 +42,7 @@ mod profiler;
 mod program;
 mod races;
 mod schedule;
+mod simt;
 mod sites;
 #[cfg(test)]
 mod tests;
@@ -187,7 +188,7 @@ impl PtxImage {
         for name in &source.optional_variables {
             variables.push(program.variable(name).unwrap_or_default());
         }
-        let buffers = LaunchBuffers::new(program, memory)?;
+        let buffers = LaunchBuffers::new(program, memory, settings.engine)?;
         Ok((variables, buffers))
     }
 

@@ -83,6 +83,11 @@ impl Program {
         }
     }
 
+    /// How the function of a variant synchronises threads, if it is the runtime library's and does.
+    pub(super) fn sync_routine(&self, variant: usize) -> Option<SyncRoutine> {
+        self.sync_routines[variant / LaneMode::COUNT]
+    }
+
     pub(super) fn is_library(&self, function: FunctionId) -> bool {
         !self.is_user_object(self.image.functions()[function].object)
     }

@@ -56,6 +56,18 @@ pub(super) enum WarpState {
     Done,
 }
 
+/// The arrival of a warp's lanes at a barrier of their team.
+pub(super) struct BarrierArrival {
+    pub(super) lanes: u32,
+    /// False for `bar.arrive`, after which the warp goes on at once.
+    pub(super) waits: bool,
+    pub(super) number: u64,
+    /// The number of lanes that the barrier waits for, or 0 for all.
+    pub(super) expected: u64,
+    /// The lanes whose predicate is true, for `bar.red`.
+    pub(super) votes: u32,
+}
+
 /// Lanes that take their turn together. Each `u32` is a set of lanes.
 ///
 /// A *sweep* runs each lane that can run until it stops, in ascending order. Lanes that stopped

@@ -9,6 +9,7 @@
 
 mod counts;
 mod frame;
+mod liveness;
 mod operation;
 
 use micsim_ptx::{FunctionId, Type};
@@ -16,6 +17,7 @@ use micsim_ptx::{FunctionId, Type};
 use super::sites::Site;
 pub(super) use counts::PackedCounts;
 pub(super) use frame::{LINK, LOCALS, PARAMETERS, PLAIN_LINKS, POSITION, Position, Register};
+pub(super) use liveness::Liveness;
 pub(super) use operation::{EQUAL, Elementary, GREATER, LESS, Operation, Rounding, UNORDERED};
 
 /// An index into [`FunctionCode::blocks`].
@@ -44,11 +46,10 @@ impl LaneMode {
 
     /// The number of instructions, a power of two, after which a lane lets others run. The lanes of
     /// a warp share cache lines, so they take short turns.
-    pub(super) fn quantum(self) -> u64 {
-        if self == Self::Uniform {
-            1 << 14
-        } else {
-            1 << 11
+    pub(super) const fn quantum(self) -> u64 {
+        match self {
+            Self::Uniform => 1 << 14,
+            Self::Lockstep | Self::Independent => 1 << 11,
         }
     }
 
@@ -232,6 +233,17 @@ pub(super) enum LaneField {
 
 impl LaneField {
     pub(super) const COUNT: usize = Self::Teams as usize + 1;
+
+    /// The fields that stand for PTX's special registers, and never change.
+    pub(super) const SPECIAL_REGISTERS: [Self; 7] = [
+        Self::Lane,
+        Self::ThreadX,
+        Self::ThreadY,
+        Self::ThreadsX,
+        Self::ThreadsY,
+        Self::Team,
+        Self::Teams,
+    ];
 }
 
 /// An operand that an operation reads.

@@ -50,13 +50,13 @@ pub(super) fn use_counts(body: &Body) -> Vec<u32> {
     use_counts
 }
 
-/// The register that `instruction` shuffles in place, if it does so with a constant source.
+/// The register that `instruction` shuffles in place, if its segment is constant.
 fn shuffled(instruction: &Instruction) -> Option<u32> {
     match instruction.operands[..] {
         [
             Operand::Register(to),
             Operand::Register(from),
-            Operand::Integer(_),
+            Operand::Integer(_) | Operand::Register(_),
             Operand::Integer(_),
             ..,
         ] => (to == from && instruction.opcode.starts_with("shfl.")).then_some(to),
@@ -75,6 +75,13 @@ impl RegisterShuffle<'_, '_> {
         let shares_register = own.contains(&other.from) || own.contains(&other.to);
         are_alike(self.shuffle, other.shuffle) && !shares_register
     }
+
+    /// Whether the shuffle leaves alone the registers that name its source lane and its members.
+    fn keeps_operands(&self) -> bool {
+        let shuffled = [self.from, self.to].map(Operand::Register);
+        let operands = &self.shuffle.operands[2..];
+        !operands.iter().any(|operand| shuffled.contains(operand))
+    }
 }
 
 impl<'a> Decoder<'a> {
@@ -86,6 +93,7 @@ impl<'a> Decoder<'a> {
         while let Some(group) = self.group(end) {
             let mut labels_inside = self.labels.range(first + 1..end + group.instructions);
             if labels_inside.next().is_some()
+                || !group.keeps_operands()
                 || !groups.iter().all(|other| group.merges_with(other))
             {
                 break;

@@ -15,7 +15,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 
-pub(super) struct Backend {
+pub(in crate::ptx) struct Backend {
     module: ManuallyDrop<JITModule>,
     function: cranelift_codegen::Context,
     builder: FunctionBuilderContext,
@@ -23,7 +23,7 @@ pub(super) struct Backend {
 
 impl Backend {
     /// `None` on a processor that Cranelift does not support.
-    pub(super) fn new() -> Option<Self> {
+    pub(in crate::ptx) fn new() -> Option<Self> {
         let mut flags = settings::builder();
         flags.set("opt_level", "speed").ok()?;
         flags.set("unwind_info", "false").ok()?;
@@ -44,13 +44,13 @@ impl Backend {
     }
 
     /// The calling convention of `extern "C"`.
-    pub(super) fn convention(&self) -> CallConv {
+    pub(in crate::ptx) fn convention(&self) -> CallConv {
         self.module.isa().default_call_conv()
     }
 
     /// Compiles the function that `emit` builds. `emit` starts in the entry block, and is given the
     /// function's parameters. `None` if the system forbids executable memory.
-    pub(super) fn define(
+    pub(in crate::ptx) fn define(
         &mut self,
         signature: Signature,
         emit: impl FnOnce(&mut FunctionBuilder, &[Value]),
@@ -83,7 +83,11 @@ impl Drop for Backend {
     }
 }
 
-pub(super) fn signature(convention: CallConv, parameters: &[Type], results: &[Type]) -> Signature {
+pub(in crate::ptx) fn signature(
+    convention: CallConv,
+    parameters: &[Type],
+    results: &[Type],
+) -> Signature {
     let list = |types: &[Type]| types.iter().copied().map(AbiParam::new).collect();
     Signature {
         params: list(parameters),
@@ -93,7 +97,7 @@ pub(super) fn signature(convention: CallConv, parameters: &[Type], results: &[Ty
 }
 
 /// Shorthands for what all emitters need.
-pub(super) trait BuilderExt {
+pub(in crate::ptx) trait BuilderExt {
     /// A 64-bit constant.
     fn word(&mut self, word: i64) -> Value;
     /// Loads from `base + offset`, which must be valid and aligned.

@@ -14,17 +14,17 @@
 //! | [`backend`] | Owns Cranelift and the executable memory |
 
 mod accesses;
-mod backend;
+pub(super) mod backend;
 mod context;
 mod descriptor;
 mod lanes;
 mod loop_analysis;
 mod loops;
-mod operations;
+pub(super) mod operations;
 mod ranges;
 mod registers;
 mod stops;
-mod stubs;
+pub(super) mod stubs;
 mod translate;
 mod values;
 

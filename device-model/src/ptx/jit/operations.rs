@@ -18,7 +18,7 @@ use crate::ptx::code::{Elementary, Operation, Rounding, U32, U64, UNORDERED};
 use crate::ptx::maths::MathsFunction;
 
 /// The Cranelift type that holds a PTX type. A predicate is a byte that is 0 or 1.
-pub(super) fn machine_type(ty: Type) -> ir::Type {
+pub(in crate::ptx) fn machine_type(ty: Type) -> ir::Type {
     match (ty, ty.bits()) {
         (Type::Float(_), 32) => F32,
         (Type::Float(_), 64) => F64,
@@ -29,7 +29,7 @@ pub(super) fn machine_type(ty: Type) -> ir::Type {
     }
 }
 
-pub(super) fn constant(b: &mut FunctionBuilder, ty: Type, bits: u64) -> Value {
+pub(in crate::ptx) fn constant(b: &mut FunctionBuilder, ty: Type, bits: u64) -> Value {
     match machine_type(ty) {
         F32 => b.ins().f32const(Ieee32::with_bits(bits as u32)),
         F64 => b.ins().f64const(Ieee64::with_bits(bits)),
@@ -41,7 +41,7 @@ pub(super) fn constant(b: &mut FunctionBuilder, ty: Type, bits: u64) -> Value {
 
 /// The bits of a value of type `from` as a value of type `to`: truncated, or extended with the sign
 /// if `from` is signed and else with zeros.
-pub(super) fn reinterpret(
+pub(in crate::ptx) fn reinterpret(
     b: &mut FunctionBuilder,
     mut value: Value,
     from: Type,
@@ -96,7 +96,7 @@ pub(super) fn negate(b: &mut FunctionBuilder, predicate: Value) -> Value {
 }
 
 /// Emits `operation` on operands of type `ty`, and returns the result.
-pub(super) fn compute(
+pub(in crate::ptx) fn compute(
     b: &mut FunctionBuilder,
     convention: CallConv,
     operation: Operation,

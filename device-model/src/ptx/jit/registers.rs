@@ -5,14 +5,11 @@
 //! used, or before an innermost loop that uses it. A register that has changed is *dirty*. If it is
 //! still needed, it is written back at the next stop, or before a loop that does not change it.
 //!
-//! Three dataflow passes find the sets: liveness backwards, then dirtiness and holding forwards.
+//! From the function's [`Liveness`], two dataflow passes find the sets: dirtiness, and then holding.
 
 use fixedbitset::FixedBitSet;
 
-use crate::ptx::code::{BasicBlock, BlockId, FunctionCode, LOCALS, Stop, Terminator};
-
-/// The largest product of blocks and registers, which bounds the memory for compiling a function.
-const MAX_BITS: usize = 1 << 27;
+use crate::ptx::code::{BasicBlock, BlockId, FunctionCode, Liveness, Stop, Terminator};
 
 /// Sets of registers, one of each kind for each block.
 pub(super) struct RegisterPlacement {
@@ -48,28 +45,23 @@ fn is_latch(block: &BasicBlock) -> bool {
 impl RegisterPlacement {
     /// `None` if the function is too large to compile.
     pub(super) fn new(code: &FunctionCode) -> Option<Self> {
-        if code.blocks.len() * code.registers.len() > MAX_BITS {
-            return None;
-        }
+        let Liveness {
+            reverse_postorder,
+            predecessors,
+            used,
+            written,
+            at_start: live,
+            at_end: needed_after,
+        } = Liveness::of(code)?;
         let sets = || vec![FixedBitSet::with_capacity(code.registers.len()); code.blocks.len()];
         let mut placement = Self {
-            reverse_postorder: reverse_postorder(code),
-            live: sets(),
+            reverse_postorder,
+            live,
             dirty_at_start: sets(),
             held: sets(),
             dirty_at_end: sets(),
-            used: sets(),
+            used,
         };
-        let mut written = sets();
-        let mut predecessors = vec![Vec::new(); code.blocks.len()];
-        for id in placement.reverse_postorder.iter().map(|&id| id as usize) {
-            let block = &code.blocks[id];
-            find_uses_and_writes(block, &mut placement.used[id], &mut written[id]);
-            for &next in block.end.successors() {
-                predecessors[next as usize].push(id);
-            }
-        }
-        let needed_after = placement.find_live(code, &written);
         placement.find_dirty(code, &written, &needed_after, &predecessors);
         // A dirty register has no other home than its variable.
         placement.held.clone_from(&placement.dirty_at_start);
@@ -82,29 +74,6 @@ impl RegisterPlacement {
         let mut saved = &self.dirty_at_end[from as usize] & &self.live[to as usize];
         saved.difference_with(&self.dirty_at_start[to as usize]);
         saved
-    }
-
-    /// Fills in `live`, and returns the registers that are needed after each block.
-    fn find_live(&mut self, code: &FunctionCode, written: &[FixedBitSet]) -> Vec<FixedBitSet> {
-        let mut after = self.live.clone();
-        // A call reads the stack pointer from the frame, though no operation does.
-        if written.iter().any(|set| set[LOCALS as usize]) {
-            after.iter_mut().for_each(|set| set.insert(LOCALS as usize));
-        }
-        let mut changed = true;
-        while std::mem::take(&mut changed) {
-            for id in self.reverse_postorder.iter().rev().map(|&id| id as usize) {
-                for &next in code.blocks[id].end.successors() {
-                    after[id].union_with(&self.live[next as usize]);
-                }
-                let mut live = after[id].clone();
-                live.difference_with(&written[id]);
-                live.union_with(&self.used[id]);
-                changed |= live != self.live[id];
-                self.live[id] = live;
-            }
-        }
-        after
     }
 
     /// Fills in `dirty_at_start` and `dirty_at_end`. Dirtiness flows along every edge but those
@@ -194,44 +163,4 @@ impl RegisterPlacement {
         }
         used
     }
-}
-
-/// Adds the registers that `block` reads before writing to `used`, and those it writes to
-/// `written`.
-fn find_uses_and_writes(block: &BasicBlock, used: &mut FixedBitSet, written: &mut FixedBitSet) {
-    for op in &block.ops {
-        for register in op.read() {
-            if !written[register as usize] {
-                used.insert(register as usize);
-            }
-        }
-        if let Some(register) = op.written() {
-            written.insert(register as usize);
-        }
-    }
-    if let Terminator::Branch(predicate, _) = block.end
-        && !written[predicate as usize]
-    {
-        used.insert(predicate as usize);
-    }
-}
-
-/// The reverse of the order in which a depth-first search from block 0 leaves the blocks.
-fn reverse_postorder(code: &FunctionCode) -> Vec<BlockId> {
-    let mut postorder = Vec::new();
-    let mut seen = FixedBitSet::with_capacity(code.blocks.len());
-    // Each block on the search's path, with the index of its next edge.
-    let mut path = vec![(0, 0)];
-    while let Some((block, edge)) = path.pop() {
-        let Some(&next) = code.blocks[block as usize].end.successors().get(edge) else {
-            postorder.push(block);
-            continue;
-        };
-        path.push((block, edge + 1));
-        if !seen.put(next as usize) {
-            path.push((next, 0));
-        }
-    }
-    postorder.reverse();
-    postorder
 }

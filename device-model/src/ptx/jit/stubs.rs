@@ -93,7 +93,7 @@ fn arguments(b: &mut FunctionBuilder, context: Value) -> [Value; 2] {
 }
 
 /// The address of the entry for an offset in the region, in the line table that starts at `table`.
-pub(super) fn entry_of(b: &mut FunctionBuilder, table: Value, offset: Value) -> Value {
+pub(in crate::ptx) fn entry_of(b: &mut FunctionBuilder, table: Value, offset: Value) -> Value {
     let line = b.ins().ushr_imm_u(offset, i64::from(LINE.ilog2()));
     let entry = b.ins().ishl_imm_u(line, i64::from(ENTRY.ilog2()));
     b.ins().iadd(table, entry)

@@ -7,7 +7,7 @@
 use super::Scheduler;
 use crate::ptx::code::{LaneField, Stop};
 use crate::ptx::probe::SyncPoint;
-use crate::ptx::warp::{BARRIERS, LANES, WarpState};
+use crate::ptx::warp::{BARRIERS, BarrierArrival, LANES, WarpState};
 
 /// Why a team in which no warp can run is deadlocked.
 pub(super) const STRANDED: &str =
@@ -24,21 +24,32 @@ pub(super) struct Barrier {
 }
 
 impl Scheduler<'_, '_> {
-    /// Counts a warp whose lanes have all reached a barrier, and blocks the warp if it waits there.
-    pub(super) fn arrive(&mut self, index: usize) {
+    /// Takes the lanes of a warp that have all stopped at a barrier out of their wait set.
+    pub(super) fn take_arrival(&mut self, index: usize) -> BarrierArrival {
         let lanes = std::mem::take(&mut self.warps[index].at_barrier);
         let first = lanes.trailing_zeros() as usize;
-        let waits = self.stop(index, first) == Stop::Barrier { waits: true };
-        let warp = &mut self.warps[index];
-        let number = warp.lanes[first].get(LaneField::Target) as usize % BARRIERS;
+        let warp = &self.warps[index];
+        BarrierArrival {
+            lanes,
+            waits: self.stop(index, first) == Stop::Barrier { waits: true },
+            number: warp.lanes[first].get(LaneField::Target),
+            expected: warp.lanes[first].get(LaneField::Count),
+            votes: warp.votes(lanes),
+        }
+    }
+
+    /// Counts a warp whose lanes have all reached a barrier, and blocks the warp if it waits there.
+    pub(super) fn arrive(&mut self, index: usize, arrival: BarrierArrival) {
+        let BarrierArrival { lanes, waits, .. } = arrival;
+        let number = arrival.number as usize % BARRIERS;
         let one_stands_for_all = self.layout.thread_is_warp() && lanes == 1;
         let votes_per_lane = if one_stands_for_all { LANES as u64 } else { 1 };
         let barrier = &mut self.barriers[number];
         barrier.arrived += LANES as u64;
-        barrier.expected = warp.lanes[first].get(LaneField::Count);
-        barrier.votes += u64::from(warp.votes(lanes).count_ones()) * votes_per_lane;
+        barrier.expected = arrival.expected;
+        barrier.votes += u64::from(arrival.votes.count_ones()) * votes_per_lane;
         if waits {
-            warp.state = WarpState::Blocked(number);
+            self.warps[index].state = WarpState::Blocked(number);
         }
         self.report_arrival(index, lanes, SyncPoint::Barrier { number, waits });
         self.release_if_full(number);

@@ -276,6 +276,8 @@ impl Scheduler<'_, '_> {
             AfterReturn::Broadcast(lanes) => {
                 warp.broadcast(lanes, warp.lanes[0].get(LaneField::Result));
                 warp.yields = true;
+                let depth = warp.lanes[0].frame + self.frames.share - warp.lanes[0].frames_end;
+                self.simt_warps[index].uniform_call_returned(depth);
                 self.count_issues(index, 1);
                 self.activate(index, lanes);
             }
@@ -283,8 +285,20 @@ impl Scheduler<'_, '_> {
         }
     }
 
+    /// Whether a lane that returns from its top frame is no longer active.
+    pub(super) fn ends_on_return(&self, warp: usize, lane: usize) -> bool {
+        let link = self.frames[self.warps[warp].lanes[lane].frame + LINK as usize];
+        matches!(
+            decode_link(link).1,
+            AfterReturn::Join | AfterReturn::EndThread
+        )
+    }
+
     /// Walks up a lane's frames to the innermost that stands at a line of the user's source.
     pub(super) fn user_site(&self, warp: usize, mut lane: usize) -> Site {
+        if let Some(site) = self.simt_warps[warp].user_site(self.launch.program) {
+            return site;
+        }
         let mut frame = self.warps[warp].lanes[lane].frame;
         loop {
             let position = Position::from_word(self.frames[frame + POSITION as usize]);

@@ -18,18 +18,20 @@ mod frames;
 mod livelock;
 mod reporting;
 mod runtime_sync;
+mod together;
 mod turn;
 mod warp_ops;
 
 use micsim_ptx::FunctionId;
-use micsim_sim_core::{DeviceAddr, DeviceFault, Geometry, Work};
+use micsim_sim_core::{DeviceAddr, DeviceFault, Engine, Geometry, Work};
 
 use super::abi::{TeamLayout, TeamStart};
-use super::access::AccessBuffer;
+use super::access::{AccessBuffer, BadAccess};
 use super::code::LaneField;
 use super::jit::Jit;
 use super::probe::Subscription;
 use super::program::Program;
+use super::simt::{Simt, SimtWarp};
 use super::sites::Site;
 use super::warp::{BARRIERS, LANES, Lane, Warp, WarpState};
 use super::{Services, Settings};
@@ -43,6 +45,8 @@ pub(super) struct LaunchBuffers {
     /// For the largest team so far.
     frames: Frames,
     warps: Vec<Warp>,
+    simt: Simt,
+    simt_warps: Vec<SimtWarp>,
     accesses: AccessBuffer,
     kernel_arguments: Vec<u64>,
     per_lane_arrays: Vec<PlacedArray>,
@@ -56,7 +60,11 @@ struct PlacedArray {
 }
 
 impl LaunchBuffers {
-    pub(super) fn new(program: &Program, memory: &Memory) -> Result<Self, DeviceFault> {
+    pub(super) fn new(
+        program: &Program,
+        memory: &Memory,
+        engine: Engine,
+    ) -> Result<Self, DeviceFault> {
         let mut per_lane_arrays = Vec::new();
         for array in program.abi.per_lane_arrays() {
             if let Some(range) = program.variable(array.name)
@@ -71,6 +79,8 @@ impl LaunchBuffers {
         Ok(Self {
             frames: Frames::new(LANES)?,
             warps: Vec::new(),
+            simt: Simt::new(engine),
+            simt_warps: Vec::new(),
             accesses: AccessBuffer::default(),
             kernel_arguments: Vec::new(),
             per_lane_arrays,
@@ -82,6 +92,15 @@ impl LaunchBuffers {
 pub(super) struct KernelFault {
     pub(super) cause: DeviceFault,
     pub(super) site: Site,
+}
+
+impl KernelFault {
+    fn of_access(bad: &BadAccess, memory: &Memory) -> Box<Self> {
+        Box::new(Self {
+            cause: bad.fault(memory),
+            site: bad.0.site,
+        })
+    }
 }
 
 impl From<DeviceFault> for Box<KernelFault> {
@@ -119,6 +138,7 @@ impl Launch<'_> {
         let warps = layout.warps();
         if buffers.warps.len() < warps {
             buffers.warps.resize(warps, Warp::default());
+            buffers.simt_warps.resize_with(warps, SimtWarp::default);
         }
         if buffers.frames.lanes < warps * LANES {
             buffers.frames = Frames::new(warps * LANES)?;
@@ -138,6 +158,8 @@ impl Launch<'_> {
             team: 0,
             frames: &mut buffers.frames,
             warps: &mut buffers.warps[..warps],
+            simt: &mut buffers.simt,
+            simt_warps: &mut buffers.simt_warps[..warps],
             accesses: &mut buffers.accesses,
             per_lane_arrays: &buffers.per_lane_arrays,
             barriers: Default::default(),
@@ -194,6 +216,9 @@ struct Scheduler<'a, 'w> {
     team: u32,
     frames: &'w mut Frames,
     warps: &'w mut [Warp],
+    simt: &'w mut Simt,
+    /// What the SIMT engine keeps for each of `warps`.
+    simt_warps: &'w mut [SimtWarp],
     barriers: [Barrier; BARRIERS],
     accesses: &'w mut AccessBuffer,
     per_lane_arrays: &'w [PlacedArray],
@@ -232,6 +257,7 @@ impl Scheduler<'_, '_> {
                 self.lanes_in_warp(warp)
             };
             self.warps[warp].restart(lanes);
+            self.simt.restart(&mut self.simt_warps[warp]);
             for lane in 0..lanes {
                 self.warps[warp].lanes[lane] = self.new_lane(warp, lane);
                 self.start_kernel(warp, lane, variant, arguments)?;

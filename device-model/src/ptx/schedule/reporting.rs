@@ -105,6 +105,25 @@ impl Scheduler<'_, '_> {
         }
     }
 
+    /// Hands over the paths of the lanes that have just run on the SIMT engine, if they are followed.
+    pub(super) fn report_simt_paths(&mut self, warp: usize) {
+        let Some(probe) = self.launch.services.probe().filter(|_| self.path.is_some()) else {
+            return;
+        };
+        for (lane, words) in self.simt.paths.iter_mut().enumerate() {
+            if !words.is_empty() {
+                probe.path(PathPiece {
+                    warp,
+                    lane,
+                    is_uniform: false,
+                    instructions: self.simt.instructions[lane],
+                    words,
+                });
+                words.clear();
+            }
+        }
+    }
+
     pub(super) fn report_heap_call(&mut self) {
         if let Some(probe) = self.launch.services.probe() {
             probe.heap_called();

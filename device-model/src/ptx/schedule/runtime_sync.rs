@@ -9,7 +9,7 @@ use micsim_ptx::FunctionId;
 
 use super::Scheduler;
 use crate::ptx::abi::SyncRoutine;
-use crate::ptx::code::{LaneField, LaneMode, PARAMETERS};
+use crate::ptx::code::{LaneField, PARAMETERS};
 use crate::ptx::probe::{Lock, RuntimeSync};
 
 impl Scheduler<'_, '_> {
@@ -51,7 +51,7 @@ impl Scheduler<'_, '_> {
 
     fn running_routine(&self, warp: usize) -> Option<SyncRoutine> {
         let variant = self.position(warp, self.warps[warp].running()).variant;
-        self.launch.program.sync_routines[variant / LaneMode::COUNT]
+        self.launch.program.sync_routine(variant)
     }
 
     fn report_runtime_sync(&mut self, warp: usize, sync: RuntimeSync) {

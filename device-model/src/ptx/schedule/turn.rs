@@ -4,6 +4,7 @@
 
 use micsim_sim_core::DeviceFault;
 
+use super::together::AfterRun;
 use super::{KernelFault, KernelResult, Scheduler};
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::{LaneMode, POSITION, Position, Stop, Terminator};
@@ -14,10 +15,21 @@ use crate::ptx::warp::{WarpState, first_lanes};
 impl Scheduler<'_, '_> {
     /// Runs a warp until it yields, blocks at a barrier or finishes.
     pub(super) fn turn(&mut self, index: usize) -> KernelResult {
+        let mut may_gather = true;
         while self.warps[index].state == WarpState::Ready {
             let warp = &mut self.warps[index];
-            if warp.sweep != 0 {
+            let is_one_lane = warp.active == 1;
+            if self.simt_warps[index].is_running() {
+                if self.run_together(index)? == AfterRun::EndTurn {
+                    break;
+                }
+                may_gather = true;
+            } else if !is_one_lane && std::mem::take(&mut may_gather) {
+                self.gather_if_converged(index);
+            } else if warp.sweep != 0 {
                 self.advance(index)?;
+                // A lane that ran for its whole warp may have forked.
+                may_gather = is_one_lane;
             } else if std::mem::take(&mut warp.yields) {
                 // Preempted lanes that run in lockstep must catch up before any other lane stores,
                 // so the next turn starts with a sweep of those lanes alone.
@@ -32,8 +44,11 @@ impl Scheduler<'_, '_> {
                 warp.sweep = warp.runnable();
             } else if warp.at_warp_sync != 0 {
                 self.complete_warp_sync(index)?;
+                may_gather = true;
             } else if warp.at_barrier != 0 {
-                self.arrive(index);
+                let arrival = self.take_arrival(index);
+                self.arrive(index, arrival);
+                may_gather = true;
             } else if self.layout.thread_is_warp() {
                 // No lane is active, so all have returned from a function with a `simd` region.
                 self.join(index);
@@ -72,10 +87,7 @@ impl Scheduler<'_, '_> {
         match exit {
             Ok(EngineExit::AtStop) => self.handle_stop(warp),
             Ok(EngineExit::StopHandled) => Ok(()),
-            Err(bad) => Err(Box::new(KernelFault {
-                cause: bad.fault(self.launch.memory),
-                site: bad.0.site,
-            })),
+            Err(bad) => Err(KernelFault::of_access(&bad, self.launch.memory)),
         }
     }
 
@@ -130,7 +142,8 @@ impl Scheduler<'_, '_> {
         Ok(EngineExit::AtStop)
     }
 
-    fn handle_stop(&mut self, index: usize) -> KernelResult {
+    /// Does what the stop of the running lane asks for.
+    pub(super) fn handle_stop(&mut self, index: usize) -> KernelResult {
         let lane = self.warps[index].running();
         let code = self.launch.program.code(self.position(index, lane).variant);
         let mode = code.mode;

@@ -1,0 +1,138 @@
+//! Hands a warp to the [SIMT engine](crate::ptx::simt), serves it there, and takes it back.
+//!
+//! A warp has a chance to go there only at points that the scheduler passes whichever engine has
+//! run its lanes: the start of a turn, a fork, and the end of a shuffle or a barrier.
+
+use super::{KernelFault, KernelResult, Scheduler};
+use crate::ptx::hash::mix;
+use crate::ptx::probe::SyncPoint;
+use crate::ptx::simt::{FirstCall, LaneFrames, SimtExit, SimtState};
+use crate::ptx::warp::{WarpState, lanes_in};
+
+/// What the scheduler does after a run on the SIMT engine.
+#[derive(PartialEq, Eq)]
+pub(super) enum AfterRun {
+    GoOn,
+    EndTurn,
+}
+
+impl Scheduler<'_, '_> {
+    /// Hands a warp over if enough of its lanes stand in one function. A check for a livelock
+    /// hashes the lanes' frames, so no warp goes during one.
+    pub(super) fn gather_if_converged(&mut self, index: usize) {
+        if self.history.is_some() || !self.simt_warps[index].takes_chance() {
+            return;
+        }
+        let Some(frame) = self.lane_frames(index).common_frame() else {
+            return;
+        };
+        let warp = &self.warps[index];
+        let (lanes, first_lane) = (warp.active, warp.active.trailing_zeros() as usize);
+        let issues = lanes_in(lanes).map(|lane| warp.lanes[lane].counts.instructions());
+        let first = FirstCall {
+            frame,
+            caller: self.user_site(index, first_lane),
+            ends_on_return: self.ends_on_return(index, first_lane),
+            issues: issues.max().unwrap_or(0),
+        };
+        let has_counts = first.issues > 0;
+        let from = LaneFrames {
+            warp: &mut self.warps[index],
+            share: self.frames.share,
+            frames: self.frames,
+        };
+        if (self.simt).gather(
+            &mut self.simt_warps[index],
+            &from,
+            first,
+            self.launch.program,
+        ) {
+            self.warps[index].at_warp_sync = 0;
+            if has_counts {
+                lanes_in(lanes).for_each(|lane| self.flush_counts(index, lane));
+            }
+        }
+    }
+
+    fn lane_frames(&mut self, index: usize) -> LaneFrames<'_> {
+        LaneFrames {
+            warp: &mut self.warps[index],
+            share: self.frames.share,
+            frames: self.frames,
+        }
+    }
+
+    /// Runs a warp on the SIMT engine, and does what the engine returned for.
+    pub(super) fn run_together(&mut self, index: usize) -> KernelResult<AfterRun> {
+        let warp = &mut self.warps[index];
+        (warp.sweep, warp.preempted, warp.yields) = (0, 0, false);
+        if let Some(history) = &mut self.history {
+            // The lanes' way to their next stops is not hashed, so no earlier state may repeat.
+            history.memory_changes = mix(history.memory_changes, self.work.instructions);
+        }
+        let state = SimtState {
+            program: self.launch.program,
+            warp,
+            memory: self.launch.memory,
+            accesses: self.accesses,
+            work: &mut self.work,
+            is_followed: self.path.is_some(),
+            reports_syncs: self.launch.subscription.synchronisation,
+            must_leave: self.history.is_some(),
+        };
+        let exit = self.simt.run(&mut self.simt_warps[index], state);
+        let (depth, variant) =
+            (self.simt_warps[index].innermost_frame()).expect("the warp is gathered");
+        if !self.accesses.pending.is_empty() {
+            self.report_accesses(index, variant);
+        }
+        self.report_simt_paths(index);
+        match exit.map_err(|bad| KernelFault::of_access(&bad, self.launch.memory))? {
+            SimtExit::BatchFull => {}
+            SimtExit::TurnOver => return Ok(AfterRun::EndTurn),
+            SimtExit::Synchronised(lanes) => self.report_arrival(index, lanes, SyncPoint::Warp),
+            SimtExit::Barrier(arrival) => self.arrive(index, arrival),
+            SimtExit::UniformCall(call) => {
+                let lanes = self.warps[index].active;
+                self.report_arrival(index, lanes, SyncPoint::Warp);
+                self.make_room(depth, variant)?;
+                let mut to = LaneFrames {
+                    warp: &mut self.warps[index],
+                    share: self.frames.share,
+                    frames: self.frames,
+                };
+                self.simt_warps[index].park(&mut to);
+                self.call_uniformly(index, call, lanes)?;
+            }
+            SimtExit::Left { ends_turn } => {
+                self.make_room(depth, variant)?;
+                self.take_back(index)?;
+                if ends_turn {
+                    return Ok(AfterRun::EndTurn);
+                }
+            }
+        }
+        Ok(AfterRun::GoOn)
+    }
+
+    /// Scatters a warp that has left the SIMT engine, and handles the stop of each lane.
+    fn take_back(&mut self, index: usize) -> KernelResult {
+        let mut to = LaneFrames {
+            warp: &mut self.warps[index],
+            share: self.frames.share,
+            frames: self.frames,
+        };
+        (self.simt).scatter(&mut self.simt_warps[index], &mut to);
+        // The lanes that go on form the next sweep, so they catch up with those that are to store.
+        let mut going_on = 0;
+        for lane in lanes_in(self.warps[index].active) {
+            if self.warps[index].state == WarpState::Ready {
+                self.warps[index].sweep = 1 << lane;
+                self.handle_stop(index)?;
+                going_on |= self.warps[index].sweep;
+            }
+        }
+        self.warps[index].sweep = going_on;
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! Interprets a step, and in particular one that computes.
+//!
+//! [`evaluate`] gives every result. Where the operands' formulas show that the result has one too,
+//! only the first lane is evaluated.
+
+use micsim_ptx::Type;
+
+use super::accesses::WarpMemory;
+use super::observations::Seen;
+use super::registers::{Affine, Register, ends_of};
+use super::step::{Kind, Progression, Step};
+use crate::ptx::access::BadAccess;
+use crate::ptx::arithmetic::evaluate;
+use crate::ptx::code::Operation;
+use crate::ptx::warp::lanes_in;
+
+/// Lanes that run steps together, with their registers.
+pub(super) struct Execution<'a> {
+    pub(super) registers: &'a mut [Register],
+    /// The type of each register.
+    pub(super) types: &'a [Type],
+    /// The running lanes.
+    pub(super) lanes: u32,
+    /// The other lanes of the call, which keep their values.
+    pub(super) others: u32,
+}
+
+impl Execution<'_> {
+    #[inline]
+    pub(super) fn run(&mut self, step: &Step, memory: &mut WarpMemory) -> Result<Seen, BadAccess> {
+        match &step.kind {
+            &Kind::Compute(operation) => return Ok(self.compute(step, operation)),
+            Kind::Load(at) => return self.load(step, at, memory),
+            Kind::Store(at) => return self.store(step, at, memory),
+            Kind::Atomic(steps) => self.atomic(steps, memory)?,
+            Kind::Shuffle(operation, pairs) => self.shuffle(*operation, step.from[0], pairs),
+            Kind::Vote => self.vote(step),
+        }
+        Ok(Seen::default())
+    }
+
+    #[inline]
+    pub(super) fn set_uniform(&mut self, slot: u32, word: u64) {
+        let (ty, sets) = (self.types[slot as usize], [self.lanes, self.others]);
+        self.registers[slot as usize].set_uniform(ty, sets, word);
+    }
+
+    #[inline]
+    pub(super) fn value(&self, slot: u32, lane: usize) -> u64 {
+        self.registers[slot as usize].value(self.types[slot as usize], lane)
+    }
+
+    #[inline]
+    pub(super) fn set_value(&mut self, slot: u32, lane: usize, word: u64) {
+        self.registers[slot as usize].set_value(self.types[slot as usize], lane, word);
+    }
+
+    #[inline]
+    pub(super) fn result_of_lane(&self, step: &Step, operation: Operation, lane: usize) -> u64 {
+        let [a, b, c] = step.from;
+        evaluate(
+            operation,
+            step.ty,
+            [
+                self.value(a, lane),
+                self.value(b, lane),
+                self.value(c, lane),
+            ],
+        )
+    }
+
+    fn progression(&self, slot: u32) -> Option<Progression> {
+        let register = &self.registers[slot as usize];
+        let Affine { base, stride } =
+            register.known_formula(self.types[slot as usize], self.lanes)?;
+        let value = (stride == 0).then_some(base);
+        Some(Progression { stride, value })
+    }
+
+    fn stride_of_result(&self, step: &Step, operation: Operation) -> Option<u64> {
+        let [a, b, c] = step.from;
+        let operands = [
+            self.progression(a)?,
+            self.progression(b)?,
+            self.progression(c)?,
+        ];
+        step.stride_of_result(operation, operands, self.types)
+    }
+
+    fn compute(&mut self, step: &Step, operation: Operation) -> Seen {
+        let [first, last] = ends_of(self.lanes);
+        let stride = self.stride_of_result(step, operation);
+        if let Some(stride) = stride {
+            let formula =
+                Affine::through(first, self.result_of_lane(step, operation, first), stride);
+            if stride == 0 {
+                self.set_uniform(step.to, formula.base);
+                return Seen::default();
+            }
+            if !step.widens(operation, self.types)
+                || self.result_of_lane(step, operation, last) == formula.at(last)
+            {
+                self.registers[step.to as usize].set_affine([self.lanes, self.others], formula);
+                return Seen::default();
+            }
+        }
+        for lane in lanes_in(self.lanes) {
+            self.set_value(step.to, lane, self.result_of_lane(step, operation, lane));
+        }
+        Seen {
+            irregular: stride.is_some(),
+            ..Seen::default()
+        }
+    }
+}

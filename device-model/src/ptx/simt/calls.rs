@@ -1,0 +1,268 @@
+//! A call of a function by some lanes of a warp, and where each of those lanes stands in it.
+//!
+//! Calls nest for the whole warp: the lanes that make one run until all of them have returned, and
+//! the other lanes wait meanwhile. So a warp has one stack of calls.
+
+use std::sync::Arc;
+
+use micsim_sim_core::Engine;
+
+use super::accesses::WarpMemory;
+use super::code::{End, Rank, SimtCode};
+use super::compiled::{CompiledFunction, Compiler};
+use super::lower::lower;
+use super::observations::Observations;
+use super::registers::{Affine, Register, Slot};
+use crate::ptx::code::{FunctionCode, LOCALS, LaneField, PARAMETERS, Position, Stop, U64};
+use crate::ptx::program::Program;
+use crate::ptx::sites::Site;
+use crate::ptx::warp::lanes_in;
+
+/// Lanes that stand at the same block.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    pub(super) rank: Rank,
+    pub(super) lanes: u32,
+}
+
+/// Groups at different blocks. The one of the lowest rank comes last.
+#[derive(Default)]
+pub(super) struct Groups(pub(super) Vec<Group>);
+
+impl Groups {
+    /// Adds `group`, whose lanes join any that stand at its block already.
+    #[inline]
+    pub(super) fn add(&mut self, group: Group) {
+        let above = self.0.iter().rposition(|other| other.rank >= group.rank);
+        match above {
+            Some(index) if self.0[index].rank == group.rank => self.0[index].lanes |= group.lanes,
+            _ => self.0.insert(above.map_or(0, |index| index + 1), group),
+        }
+    }
+
+    /// The lowest rank, or one that no block has.
+    #[inline]
+    pub(super) fn first_rank(&self) -> Rank {
+        self.0.last().map_or(Rank::MAX, |group| group.rank)
+    }
+}
+
+/// One call.
+pub(super) struct Activation {
+    pub(super) code: Arc<SimtCode>,
+    pub(super) registers: Box<[Register]>,
+    /// Where the call's frame would start among a lane's frames.
+    pub(super) depth: usize,
+    /// The lanes that made the call.
+    pub(super) lanes: u32,
+    /// The lanes that are about to run their block.
+    pub(super) ready: Groups,
+    /// The lanes that have run their block, and wait at the stop that ends it.
+    pub(super) stopped: Groups,
+    /// The block at whose stop lanes last arrived. While they call a function, that is the call.
+    pub(super) last_stop: Rank,
+    /// The user's line that led to this call.
+    pub(super) caller: Site,
+}
+
+impl Activation {
+    /// The stop that ends a block, and the block that follows it.
+    #[inline]
+    pub(super) fn stop_at(&self, rank: Rank) -> (Stop, Rank) {
+        match self.code.blocks[rank as usize].end {
+            End::Stop(stop, next) => (stop, next),
+            End::Jump(_) | End::Branch(..) => unreachable!("lanes stop only at a stop"),
+        }
+    }
+
+    /// Lets a group that stands at a stop go on.
+    #[inline]
+    pub(super) fn resume(&mut self, group: Group) {
+        let (_, rank) = self.stop_at(group.rank);
+        self.ready.add(Group { rank, ..group });
+    }
+
+    #[inline]
+    pub(super) fn field(&mut self, field: LaneField) -> &mut Register {
+        &mut self.registers[self.code.field(field) as usize]
+    }
+
+    pub(super) fn position(&self, rank: Rank) -> Position {
+        Position {
+            variant: self.code.variant,
+            block: self.code.blocks[rank as usize].id,
+        }
+    }
+
+    /// The user's line of the last stop, or else of the call that led here.
+    pub(super) fn user_site(&self, program: &Program) -> Site {
+        match program.block(self.position(self.last_stop)).site {
+            Site::UNKNOWN => self.caller,
+            site => site,
+        }
+    }
+
+    /// Gives the function the special registers that it reads.
+    pub(super) fn set_special_registers(&mut self, special_registers: &[Register]) {
+        for &field in &self.code.special_registers {
+            let register = &mut self.registers[self.code.field(field) as usize];
+            register.copy_from(&special_registers[field as usize], [self.lanes, 0]);
+        }
+    }
+
+    /// Zeroes the registers from `first` on that the function may read before it writes them.
+    pub(super) fn zero_registers(&mut self, first: Slot, lanes: u32) {
+        let (code, others) = (&self.code, self.lanes & !lanes);
+        for slot in code.blocks[0].live_at_end.ones() {
+            if (first..code.registers).contains(&(slot as Slot)) {
+                self.registers[slot].set_uniform(code.types[slot], [lanes, others], 0);
+            }
+        }
+    }
+
+    /// Starts this call for `lanes` of `caller`, which has put so many `arguments` in place.
+    /// `functions` are the caller's and this one.
+    pub(super) fn enter(
+        &mut self,
+        caller: &Self,
+        functions: [&FunctionCode; 2],
+        arguments: u32,
+        lanes: u32,
+    ) {
+        let [calling, called] = functions;
+        let distance = calling.registers.len();
+        self.depth = caller.depth + distance;
+        self.lanes = lanes;
+        let passed = PARAMETERS..PARAMETERS + arguments.min(called.parameters);
+        self.zero_registers(passed.end, lanes);
+        for slot in passed.map(|slot| slot as usize) {
+            self.registers[slot].copy_from(&caller.registers[distance + slot], [lanes, 0]);
+        }
+        let below = &caller.registers[LOCALS as usize];
+        let locals = &mut self.registers[LOCALS as usize];
+        match below.affine(lanes) {
+            Some(below) => locals.set_affine([lanes, 0], below.plus(calling.locals)),
+            None => lanes_in(lanes).for_each(|lane| {
+                locals.set_value(U64, lane, below.word(lane).wrapping_add(calling.locals));
+            }),
+        }
+        self.last_stop = 0;
+        self.resume(Group { rank: 0, lanes });
+    }
+
+    /// Lets the lanes that made the call `callee` go on with its result.
+    pub(super) fn take_result(&mut self, callee: &mut Self) {
+        let sets @ [lanes, _] = [callee.lanes, self.lanes & !callee.lanes];
+        match callee.code.has_result {
+            true => {
+                (self.field(LaneField::Result)).copy_from(callee.field(LaneField::Result), sets)
+            }
+            false => self.field(LaneField::Result).set_uniform(U64, sets, 0),
+        }
+        let rank = self.last_stop;
+        self.resume(Group { rank, lanes });
+    }
+}
+
+/// One variant of a function that can run on this engine.
+pub(super) struct Function {
+    code: Arc<SimtCode>,
+    pub(super) observations: Observations,
+    pub(super) compiled: CompiledFunction,
+    /// Calls that have ended, whose registers still hold the function's constants.
+    #[expect(clippy::vec_box, reason = "a call moves between this pool and a stack")]
+    spare: Vec<Box<Activation>>,
+}
+
+/// The functions of an image that have been called on this engine.
+pub(super) struct Functions {
+    /// By variant: `None` until the variant is asked for, and then `Some(None)` if it cannot run here.
+    variants: Vec<Option<Option<Box<Function>>>>,
+    /// Absent if all code is interpreted.
+    compiler: Option<Compiler>,
+}
+
+impl Functions {
+    pub(super) fn new(engine: Engine) -> Self {
+        Self {
+            variants: Vec::new(),
+            compiler: Compiler::new(engine),
+        }
+    }
+
+    /// A call of `variant` without lanes, unless the function is for the other engines.
+    pub(super) fn activate(
+        &mut self,
+        program: &Program,
+        variant: usize,
+    ) -> Option<Box<Activation>> {
+        if variant >= self.variants.len() {
+            self.variants.resize_with(variant + 1, || None);
+        }
+        let lowered = self.variants[variant].get_or_insert_with(|| Function::new(program, variant));
+        let function = lowered.as_mut()?;
+        Some(function.spare.pop().unwrap_or_else(|| function.new_call()))
+    }
+
+    /// The function of a call, compiled for `memory` if it has run long enough to repay that.
+    #[inline]
+    pub(super) fn of(&mut self, call: &Activation, memory: &WarpMemory) -> &mut Function {
+        let function = self.variants[call.code.variant]
+            .as_mut()
+            .and_then(Option::as_mut);
+        let function = function.expect("a function that has a call has been lowered");
+        if let Some(compiler) = self.compiler.as_mut().filter(|_| memory.paths.is_none()) {
+            compiler.update(
+                &mut function.compiled,
+                &function.code,
+                &mut function.observations,
+                memory,
+            );
+        }
+        function
+    }
+
+    pub(super) fn recycle(&mut self, calls: impl IntoIterator<Item = Box<Activation>>) {
+        for mut call in calls {
+            call.ready.0.clear();
+            call.stopped.0.clear();
+            if let Some(Some(function)) = &mut self.variants[call.code.variant] {
+                function.spare.push(call);
+            }
+        }
+    }
+}
+
+impl Function {
+    fn new(program: &Program, variant: usize) -> Option<Box<Self>> {
+        // The scheduler tells the probe of calls into and out of a routine that synchronises.
+        if program.sync_routine(variant).is_some() {
+            return None;
+        }
+        let code = lower(program.code(variant), program.abi.has_member_masks())?;
+        Some(Box::new(Self {
+            observations: Observations::new(&code),
+            code: Arc::new(code),
+            compiled: CompiledFunction::default(),
+            spare: Vec::new(),
+        }))
+    }
+
+    fn new_call(&self) -> Box<Activation> {
+        let mut registers = vec![Register::default(); self.code.types.len()];
+        let constants = &mut registers[self.code.first_constant() as usize..];
+        for (register, &word) in constants.iter_mut().zip(&self.code.constants) {
+            register.formula = Affine::uniform(word);
+        }
+        Box::new(Activation {
+            code: self.code.clone(),
+            registers: registers.into(),
+            depth: 0,
+            lanes: 0,
+            ready: Groups::default(),
+            stopped: Groups::default(),
+            last_stop: 0,
+            caller: Site::UNKNOWN,
+        })
+    }
+}

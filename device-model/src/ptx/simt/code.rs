@@ -1,0 +1,106 @@
+//! A function in the form that the SIMT engine runs, which [`lower`](super::lower) makes.
+//!
+//! The blocks are those of the decoded function, numbered in their [running order](super::order).
+//! Every operand is a [`Slot`]: the words of the frame come first, then the lane's fields, and then
+//! the function's constants.
+
+use fixedbitset::FixedBitSet;
+use micsim_ptx::Type;
+
+use super::registers::Slot;
+use super::step::{Kind, Step};
+use crate::ptx::code::{BlockId, LaneField, Operation, PackedCounts, Stop};
+
+/// An index into [`SimtCode::blocks`]. The lanes at the lowest rank run first.
+pub(super) type Rank = u32;
+
+pub(super) struct SimtCode {
+    pub(super) variant: usize,
+    pub(super) blocks: Vec<Block>,
+    /// The rank of each decoded block that can be reached.
+    pub(super) ranks: Vec<Rank>,
+    /// The type of each slot.
+    pub(super) types: Vec<Type>,
+    /// The number of the function's own registers, which the arguments of its calls follow.
+    pub(super) registers: Slot,
+    /// The slot of the first [`LaneField`].
+    pub(super) first_field: Slot,
+    /// The value of each slot after the fields.
+    pub(super) constants: Vec<u64>,
+    /// The special registers that the function reads.
+    pub(super) special_registers: Vec<LaneField>,
+    /// Whether the function returns a value.
+    pub(super) has_result: bool,
+    /// See [`KernelAbi::has_member_masks`](crate::ptx::abi::KernelAbi::has_member_masks).
+    pub(super) has_member_masks: bool,
+    /// The steps have numbers below this.
+    pub(super) step_count: usize,
+}
+
+impl SimtCode {
+    #[inline]
+    pub(super) fn field(&self, field: LaneField) -> Slot {
+        self.first_field + field as Slot
+    }
+
+    /// The field of a slot, if it is one that holds an operand or the result of a stop.
+    pub(super) fn operand_field(&self, slot: Slot) -> Option<LaneField> {
+        let operands = [
+            LaneField::Result,
+            LaneField::Contribution,
+            LaneField::Target,
+            LaneField::Count,
+        ];
+        operands
+            .into_iter()
+            .find(|&field| self.field(field) == slot)
+    }
+
+    pub(super) fn first_constant(&self) -> Slot {
+        self.first_field + LaneField::COUNT as Slot
+    }
+
+    pub(super) fn constant(&self, slot: Slot) -> Option<u64> {
+        Some(self.constants[slot.checked_sub(self.first_constant())? as usize])
+    }
+}
+
+pub(super) struct Block {
+    /// The block's number in the decoded function.
+    pub(super) id: BlockId,
+    /// What each lane counts.
+    pub(super) cost: PackedCounts,
+    /// The flops that only lane 0 counts.
+    pub(super) redundant_flops: PackedCounts,
+    /// Whether the block is part of a compare-and-swap loop. Lanes that entered one together would
+    /// make each other fail and try again, so they take it one after another.
+    pub(super) retries: bool,
+    pub(super) steps: Vec<Step>,
+    pub(super) end: End,
+    /// The shuffle or vote at which the block ends, if it does.
+    pub(super) synchronisation: Option<Step>,
+    /// The slots, other than constants, that are needed at the block's start.
+    pub(super) live_at_start: FixedBitSet,
+    /// The same after the last of `steps`.
+    pub(super) live_at_end: FixedBitSet,
+}
+
+impl Block {
+    /// How the field [`LaneField::Target`] gives a lane's source at the block's shuffle. See
+    /// [`source_lane`](super::shuffles::source_lane).
+    pub(super) fn source_operation(&self) -> Option<Operation> {
+        match self.synchronisation.as_ref()?.kind {
+            Kind::Shuffle(operation, _) => operation,
+            _ => None,
+        }
+    }
+}
+
+/// A [`Terminator`](crate::ptx::code::Terminator) that names blocks by their ranks.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Jump(Rank),
+    Branch(Slot, [Rank; 2]),
+    /// A stop, and the block that follows it. After a stop that ends the frame, that is the same block.
+    Stop(Stop, Rank),
+}

@@ -1,0 +1,311 @@
+//! Compiles the checks of loads and stores whose addresses have a formula.
+//!
+//! A check has up to three paths. The fast one finds the lines in the cache, or counts them. The
+//! second calls [`Context::check`]. If that fails too, the interpreter runs the segment.
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
+use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
+use micsim_sim_core::Access;
+
+use super::context::Context;
+use super::formulas::Operand;
+use super::plan::Method;
+use super::translate::Translator;
+use crate::memory::lines::{COLD, ENTRY, LINE};
+use crate::ptx::code::U64;
+use crate::ptx::jit::backend::{BuilderExt, signature};
+use crate::ptx::jit::operations::machine_type;
+use crate::ptx::jit::stubs::entry_of;
+use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
+use crate::ptx::simt::step::{Kind, Step};
+
+/// For reads and for writes, and for 1 to 5 lines: which of 16 bytes of the line table are their marks.
+static MARKS_OF_LINES: [[[u8; 16]; 5]; 2] = {
+    let mut masks = [[[0; 16]; 5]; 2];
+    let mut index = 0;
+    while index < 2 * 5 * 5 {
+        let (access, last_line, line) = (index / 25, index / 5 % 5, index % 5);
+        if line <= last_line {
+            masks[access][last_line][line * ENTRY + access] = u8::MAX;
+        }
+        index += 1;
+    }
+    masks
+};
+
+fn direction(step: &Step) -> Access {
+    match step.kind {
+        Kind::Store(_) => Access::Write,
+        _ => Access::Read,
+    }
+}
+
+/// The blocks of a check.
+#[derive(Clone, Copy)]
+struct Paths {
+    /// The code that calls Rust.
+    slow: ir::Block,
+    /// The code that follows the check, and takes the host's pointer.
+    found: ir::Block,
+}
+
+impl Translator<'_, '_> {
+    /// The address of lane 0 in a load or store.
+    fn address(&mut self, step: &Step, base: Operand) -> Value {
+        let (Kind::Load(at) | Kind::Store(at)) = step.kind else {
+            unreachable!("only loads and stores have addresses")
+        };
+        let base = self.value_at(base, U64, None);
+        self.b.ins().iadd_imm_s(base, at.offset)
+    }
+
+    fn field(&mut self, ty: ir::Type, offset: usize) -> Value {
+        self.b.get(ty, self.context, offset)
+    }
+
+    /// Emits an access that is made once for all lanes. Returns the value of a load.
+    pub(super) fn access_once(
+        &mut self,
+        step: &Step,
+        method: Method,
+        from: [Operand; 3],
+        fallback: ir::Block,
+    ) -> Option<Value> {
+        let addr = self.address(step, from[0]);
+        let (pointer, offset) = match method {
+            Method::Private(stride) => (
+                self.private_word(step, addr, stride, fallback),
+                offset_of!(PrivateWord, value),
+            ),
+            _ => (self.check(step, addr, 0, fallback, Self::check_line), 0),
+        };
+        if direction(step) == Access::Read {
+            return Some(self.b.get(machine_type(step.ty), pointer, offset));
+        }
+        let [_, last_lane] = self.end_lanes();
+        let value = self.value_at(from[1], step.ty, Some(last_lane));
+        self.b.set(pointer, offset, value);
+        if method != Method::Common {
+            let is_newer = self.b.ins().iconst(I8, 1);
+            self.b
+                .set(pointer, offset_of!(PrivateWord, is_newer), is_newer);
+        }
+        None
+    }
+
+    /// The pointer to the [`PrivateWord`] that is held for the running lanes.
+    fn private_word(
+        &mut self,
+        step: &Step,
+        addr: Value,
+        stride: u64,
+        fallback: ir::Block,
+    ) -> Value {
+        let entry = if stride == 0 {
+            let word = self.b.ins().ushr_imm_u(addr, 3);
+            self.b.ins().band_imm_u(word, LOCAL_ENTRIES as i64 - 1)
+        } else {
+            self.b.word(entry_of_array(step.ty.size() as usize) as i64)
+        };
+        let distance = self
+            .b
+            .ins()
+            .imul_imm_u(entry, size_of::<PrivateWord>() as i64);
+        let words = self.field(I64, offset_of!(Context, private));
+        const { assert!(offset_of!(PrivateWords, entries) == 0) };
+        let word = self.b.ins().iadd(words, distance);
+        for (ty, offset, wanted) in [
+            (I64, offset_of!(PrivateWord, addresses.base), addr),
+            (
+                I64,
+                offset_of!(PrivateWord, addresses.stride),
+                self.b.word(stride as i64),
+            ),
+            (
+                I32,
+                offset_of!(PrivateWord, lanes),
+                self.b.use_var(self.lanes),
+            ),
+            (
+                I32,
+                offset_of!(PrivateWord, size),
+                self.b.ins().iconst(I32, step.ty.size() as i64),
+            ),
+        ] {
+            let held = self.b.get(ty, word, offset);
+            let differs = self.b.ins().icmp(IntCC::NotEqual, held, wanted);
+            self.b.branch_if(differs, fallback);
+        }
+        word
+    }
+
+    /// Checks and counts the running lanes' adjacent elements, and returns the pointer to lane 0's.
+    pub(super) fn check_adjacent(
+        &mut self,
+        step: &Step,
+        base: Operand,
+        fallback: ir::Block,
+    ) -> Value {
+        let addr = self.address(step, base);
+        self.check(step, addr, step.ty.size(), fallback, Self::check_lines)
+    }
+
+    /// The host's pointer for `addr`. `look_up` emits the test of the line table for its offset.
+    fn check(
+        &mut self,
+        step: &Step,
+        addr: Value,
+        stride: u64,
+        fallback: ir::Block,
+        look_up: fn(&mut Self, &Step, Value, Value, Paths),
+    ) -> Value {
+        let paths = Paths {
+            slow: self.b.cold_block(),
+            found: self.b.create_block(),
+        };
+        let base = self.field(I64, offset_of!(Context, base));
+        let offset = self.b.ins().isub(addr, base);
+        let covered = self.field(I64, offset_of!(Context, covered));
+        let is_outside = self
+            .b
+            .ins()
+            .icmp(IntCC::UnsignedGreaterThanOrEqual, offset, covered);
+        self.b.branch_if(is_outside, paths.slow);
+        let misalignment = self.b.ins().band_imm_u(offset, step.ty.size() as i64 - 1);
+        self.b.branch_if(misalignment, paths.slow);
+        let private = self.field(I64, offset_of!(Context, private));
+        let [start, len] = [0, 8].map(|word| {
+            self.b
+                .get(I64, private, offset_of!(PrivateWords, near_arrays) + word)
+        });
+        let distance = self.b.ins().isub(addr, start);
+        let may_be_held = self.b.ins().icmp(IntCC::UnsignedLessThan, distance, len);
+        self.b.branch_if(may_be_held, paths.slow);
+        let region = self.field(I64, offset_of!(Context, region));
+        let pointer = self.b.ins().iadd(region, offset);
+        look_up(self, step, offset, pointer, paths);
+
+        self.b.seal_block(paths.slow);
+        self.b.switch_to_block(paths.slow);
+        let function = self.b.word(Context::check as *const () as i64);
+        let [size, writes] = [step.ty.size() as i64, direction(step) as i64]
+            .map(|number| self.b.ins().iconst(I32, number));
+        let arguments = [
+            self.context,
+            addr,
+            self.b.word(stride as i64),
+            size,
+            self.b.use_var(self.lanes),
+            writes,
+        ];
+        let signature = signature(self.convention, &[I64, I64, I64, I32, I32, I32], &[I64]);
+        let pointer = self
+            .b
+            .call_at(function, signature, &arguments)
+            .expect("the signature has a result");
+        self.b
+            .ins()
+            .brif(pointer, paths.found, &[pointer.into()], fallback, &[]);
+
+        let pointer = self.b.append_block_param(paths.found, I64);
+        self.b.seal_block(paths.found);
+        self.b.switch_to_block(paths.found);
+        pointer
+    }
+
+    /// Goes to `found` if `condition` holds, and else goes on in a new block.
+    fn found_if(&mut self, condition: Value, pointer: Value, paths: Paths) {
+        let next = self.b.create_block();
+        self.b
+            .ins()
+            .brif(condition, paths.found, &[pointer.into()], next, &[]);
+        self.b.seal_block(next);
+        self.b.switch_to_block(next);
+    }
+
+    /// Passes one element in a line that is in the cache, or in the allocated part of a block's last.
+    fn check_line(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
+        let table = self.field(I64, offset_of!(Context, table));
+        let entry = entry_of(self.b, table, offset);
+        let mark = self
+            .b
+            .ins()
+            .uload8(I64, MemFlagsData::trusted(), entry, direction(step) as i32);
+        let epoch = self.field(I32, offset_of!(Context, epoch));
+        let epoch = self.b.ins().uextend(I64, epoch);
+        let is_cached = self
+            .b
+            .ins()
+            .icmp(IntCC::UnsignedGreaterThanOrEqual, mark, epoch);
+        self.found_if(is_cached, pointer, paths);
+        let is_whole =
+            self.b
+                .ins()
+                .icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, mark, i64::from(COLD));
+        self.b.branch_if(is_whole, paths.slow);
+        let start = self.b.ins().band_imm_u(offset, LINE as i64 - 1);
+        let end = self.b.ins().iadd_imm_u(start, step.ty.size() as i64);
+        let is_allocated = self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, end, mark);
+        self.b.ins().brif(
+            is_allocated,
+            paths.found,
+            &[pointer.into()],
+            paths.slow,
+            &[],
+        );
+    }
+
+    /// Passes the elements of lanes without a gap, if their lines are wholly allocated. The marks of
+    /// all the lines are tested and raised as one vector.
+    fn check_lines(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
+        let lanes = self.b.use_var(self.lanes);
+        let below = self.b.ins().iadd_imm_s(lanes, -1);
+        let filled = self.b.ins().bor(lanes, below);
+        let above = self.b.ins().iadd_imm_u(filled, 1);
+        let beyond_gap = self.b.ins().band(lanes, above);
+        self.b.branch_if(beyond_gap, paths.slow);
+        let [first, last] = self
+            .end_lanes()
+            .map(|lane| self.element(offset, lane, step.ty.size()));
+        let [first_line, last_line] =
+            [first, last].map(|end| self.b.ins().ushr_imm_u(end, i64::from(LINE.ilog2())));
+        let further_lines = self.b.ins().isub(last_line, first_line);
+        let masks = self
+            .b
+            .word(MARKS_OF_LINES[direction(step) as usize].as_ptr() as i64);
+        let mask = self.element(masks, further_lines, 16);
+        let unaligned = MemFlagsData::new().with_notrap();
+        let mask = self.b.ins().load(I8X16, unaligned, mask, 0);
+        let table = self.field(I64, offset_of!(Context, table));
+        let entry = entry_of(self.b, table, first);
+        let marks = self.b.ins().load(I8X16, unaligned, entry, 0);
+        // The marks raised to at least `floor`, and a bit for each that was lower.
+        let raise = |this: &mut Self, floor: Value| {
+            let floors = this.b.ins().splat(I8X16, floor);
+            let floors = this.b.ins().band(floors, mask);
+            let raised = this.b.ins().umax(marks, floors);
+            let are_same = this.b.ins().icmp(IntCC::Equal, raised, marks);
+            let are_same = this.b.ins().vhigh_bits(I32, are_same);
+            (raised, this.b.ins().bxor_imm_u(are_same, 0xffff))
+        };
+        let epoch = self.field(I8, offset_of!(Context, epoch));
+        let (raised, misses) = raise(self, epoch);
+        let all_are_cached = self.b.ins().icmp_imm_u(IntCC::Equal, misses, 0);
+        self.found_if(all_are_cached, pointer, paths);
+        let cold = self.b.ins().iconst(I8, i64::from(COLD));
+        let (_, not_whole) = raise(self, cold);
+        self.b.branch_if(not_whole, paths.slow);
+        self.b.ins().store(unaligned, raised, entry, 0);
+        let lines = self.b.ins().popcnt(misses);
+        let lines = self.b.ins().uextend(I64, lines);
+        let bytes = self.b.ins().imul_imm_u(lines, LINE as i64);
+        self.add_to_context(
+            offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>(),
+            bytes,
+        );
+        self.b.ins().jump(paths.found, &[pointer.into()]);
+    }
+}

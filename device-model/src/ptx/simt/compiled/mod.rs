@@ -1,0 +1,299 @@
+//! Compiles a hot function of the SIMT engine with Cranelift, for what its interpreter has seen.
+//!
+//! The code knows the form of each register. A formula costs one scalar instruction, and all other
+//! steps of a stretch share one loop over the running lanes, which uses vector instructions where it
+//! can. The code parts and joins lanes exactly as the interpreter would, and leaves to the
+//! interpreter all that it was not compiled for, which has the function compiled again in time.
+//!
+//! | Module | Its part |
+//! |---|---|
+//! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
+//! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
+//! | [`formulas`], [`accesses`], [`shuffles`] | Compile what is done once for all lanes |
+//! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
+//! | [`context`] | Lets compiled code call the interpreter |
+
+mod accesses;
+mod context;
+mod counting;
+mod formulas;
+mod lane_loop;
+mod plan;
+mod segments;
+mod shuffles;
+mod translate;
+mod vector_loop;
+
+use std::ptr::NonNull;
+
+use micsim_sim_core::Engine;
+
+use super::accesses::WarpMemory;
+use super::calls::Group;
+use super::code::{Rank, SimtCode};
+use super::group::{GroupRun, Limits, Progress};
+use super::observations::Observations;
+use super::registers::Register;
+use crate::memory::lines::LINE;
+use crate::ptx::access::BadAccess;
+use crate::ptx::code::PackedCounts;
+use crate::ptx::jit::backend::Backend;
+use crate::ptx::warp::LANES;
+use context::{Context, MAX_WAITING_PLACES, Status, conform, describe, describe_also};
+use plan::Plan;
+use segments::{FormList, Segment};
+
+/// Compiling a step takes about as long as interpreting this many.
+const COST_OF_COMPILING: u64 = match (cfg!(test), cfg!(debug_assertions)) {
+    // Low in tests, so that even small programs pass from the interpreter to compiled code.
+    (true, _) => 4,
+    (false, true) => 2000,
+    (false, false) => 200,
+};
+
+/// The fixed cost of compiling a function, in steps.
+const OVERHEAD: u64 = 8;
+
+/// The most instructions in the visited blocks of a function. A run of compiled code then counts
+/// fewer than 65,536 for each lane.
+const MAX_INSTRUCTIONS: u64 = 1 << 14;
+
+pub(super) struct Compiler {
+    /// [`COST_OF_COMPILING`], or 0 to compile a function whenever anything new has been seen.
+    cost_of_compiling: u64,
+    /// Made when the first function is compiled.
+    backend: Option<Backend>,
+}
+
+/// The latest machine code of a function, if it has any.
+#[derive(Default)]
+pub(super) struct CompiledFunction {
+    latest: Option<MachineCode>,
+    /// How often the function has been compiled. Each time doubles the wait for the next.
+    versions: u32,
+}
+
+struct MachineCode {
+    address: NonNull<u8>,
+    /// The [`WarpMemory::is_lane_by_lane`] for which the code was compiled.
+    is_lane_by_lane: bool,
+    blocks: Vec<CompiledBlock>,
+    segments: Vec<Segment>,
+    /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
+    waiting_places: Vec<Rank>,
+}
+
+// SAFETY: the address leads to code that never changes, and that holds no pointer to any state.
+#[expect(unsafe_code)]
+unsafe impl Send for MachineCode {}
+
+// SAFETY: nothing else refers to the backend's state, and its code is as that of `MachineCode`.
+#[expect(unsafe_code)]
+unsafe impl Send for Compiler {}
+
+#[derive(Default)]
+struct CompiledBlock {
+    /// Whether there is code for the block. If not, lanes that reach it return to the interpreter.
+    has_code: bool,
+    /// The forms of the live registers.
+    at_start: FormList,
+    at_end: FormList,
+}
+
+impl Compiler {
+    /// `None` if `engine` is the interpreter.
+    pub(super) fn new(engine: Engine) -> Option<Self> {
+        let cost_of_compiling = match engine {
+            Engine::Interpreter => return None,
+            Engine::EagerJit => 0,
+            _ => COST_OF_COMPILING,
+        };
+        Some(Self {
+            cost_of_compiling,
+            backend: None,
+        })
+    }
+
+    /// Compiles a function if the interpreter has run it for long enough, and has seen something new.
+    #[inline]
+    pub(super) fn update(
+        &mut self,
+        function: &mut CompiledFunction,
+        code: &SimtCode,
+        observations: &mut Observations,
+        memory: &WarpMemory,
+    ) {
+        let is_lane_by_lane = memory.is_lane_by_lane;
+        if function
+            .latest
+            .take_if(|latest| latest.is_lane_by_lane != is_lane_by_lane)
+            .is_some()
+        {
+            observations.has_news = true;
+        }
+        let cost = (observations.visited_steps + OVERHEAD) * self.cost_of_compiling + 1;
+        if observations.has_news && observations.interpreted >> function.versions >= cost {
+            (observations.has_news, observations.interpreted) = (false, 0);
+            function.versions = (function.versions + 1).min(u64::BITS - 1);
+            function.latest = self.compile(
+                Plan::new(code, observations, is_lane_by_lane),
+                is_lane_by_lane,
+            );
+        }
+    }
+
+    /// That fails for a huge function, or where the system forbids executable memory.
+    #[cold]
+    fn compile(&mut self, plan: Plan, is_lane_by_lane: bool) -> Option<MachineCode> {
+        let blocks = (0..)
+            .zip(&plan.code.blocks)
+            .filter(|&(rank, _)| plan.is_compiled(rank));
+        let costs = blocks.map(|(_, block)| block.cost.instructions());
+        let mut waiting_places = Vec::from_iter(plan.waiting.iter().flatten().copied());
+        waiting_places.sort_unstable();
+        waiting_places.dedup();
+        if costs.sum::<u64>() > MAX_INSTRUCTIONS || waiting_places.len() > MAX_WAITING_PLACES {
+            return None;
+        }
+        if self.backend.is_none() {
+            self.backend = Backend::new();
+        }
+        let (address, blocks, segments) =
+            translate::compile(self.backend.as_mut()?, &plan, &waiting_places)?;
+        Some(MachineCode {
+            address,
+            is_lane_by_lane,
+            blocks,
+            segments,
+            waiting_places,
+        })
+    }
+}
+
+impl GroupRun<'_, '_> {
+    /// Runs compiled code from the start of the block of `group`, which becomes the lanes that ran
+    /// last. Lanes that were left waiting on the way become ready.
+    #[expect(unsafe_code)]
+    pub(super) fn run_compiled(
+        &mut self,
+        group: &mut Group,
+        limits: Limits,
+    ) -> Result<Progress, BadAccess> {
+        let (call, lanes) = (&mut *self.call, group.lanes);
+        let compiled = self.function.compiled.latest.as_ref();
+        let Some(compiled) =
+            compiled.filter(|compiled| compiled.blocks[group.rank as usize].has_code)
+        else {
+            return Ok(Progress::None);
+        };
+        let forms = &compiled.blocks[group.rank as usize].at_start;
+        if !conform(
+            &mut call.registers,
+            &call.code.types,
+            forms,
+            [lanes, call.lanes & !lanes],
+        ) {
+            return Ok(Progress::Declined);
+        }
+        // Compiled code may change any formula, so lanes that stay behind must have words.
+        let ready = call
+            .ready
+            .0
+            .iter()
+            .map(|it| (it.lanes, &call.code.blocks[it.rank as usize].live_at_start));
+        let stopped = call
+            .stopped
+            .0
+            .iter()
+            .map(|it| (it.lanes, &call.code.blocks[it.rank as usize].live_at_end));
+        for (lanes, live) in ready.chain(stopped) {
+            live.ones()
+                .for_each(|slot| call.registers[slot].expand(lanes));
+        }
+
+        let memory = &mut *self.memory.memory;
+        let registers = &raw mut *call.registers;
+        let mut context = Context {
+            instructions: [0; LANES],
+            counts: PackedCounts::default(),
+            issues: self.counts.issues,
+            synchronised: 0,
+            rank: group.rank,
+            lanes,
+            max_rank: limits.rank,
+            synchronising: limits.synchronising,
+            max_issues: limits.issues,
+            waiting: [0; MAX_WAITING_PLACES],
+            base: memory.span().start.word(),
+            region: memory.region().as_mut_ptr(),
+            table: memory.table_start(),
+            covered: (memory.covered() - 16 * LINE) as u64,
+            epoch: memory.traffic().epoch.into(),
+            missed: [0; 2],
+            private: &raw mut *self.memory.private,
+            registers,
+            code: &call.code,
+            segments: &compiled.segments,
+            call_lanes: call.lanes,
+            observations: &mut self.function.observations,
+            memory: self.memory,
+            fault: None,
+        };
+        type Function = unsafe extern "C" fn(*mut Context, *mut Register) -> Status;
+        // SAFETY: the code was compiled with this signature, for this function's registers, and lives
+        // as long as the compiler. It reaches memory only at offsets that the line table passes.
+        let status = unsafe {
+            std::mem::transmute::<NonNull<u8>, Function>(compiled.address)(
+                &raw mut context,
+                registers.cast(),
+            )
+        };
+
+        for (total, bytes) in context
+            .memory
+            .memory
+            .traffic()
+            .bytes
+            .iter_mut()
+            .zip(context.missed)
+        {
+            *total += bytes;
+        }
+        for (total, instructions) in self
+            .counts
+            .instructions
+            .iter_mut()
+            .zip(context.instructions)
+        {
+            *total += u64::from(instructions);
+        }
+        self.counts.add_to_work(context.counts, 1);
+        self.counts.issues = context.issues;
+        self.counts.synchronised += context.synchronised;
+        if let Some(fault) = context.fault {
+            return Err(fault);
+        }
+        *group = Group {
+            rank: context.rank,
+            lanes: context.lanes,
+        };
+        let block = &compiled.blocks[group.rank as usize];
+        let (forms, progress) = match status {
+            Status::AtStart => (&block.at_start[..], Progress::ToStart),
+            Status::AtEnd => (&block.at_end[..], Progress::ToEnd),
+            _ => (&[][..], Progress::ToEnd),
+        };
+        for &(slot, form) in forms {
+            describe(&mut call.registers[slot as usize], form, group.lanes);
+        }
+        for (&rank, lanes) in compiled.waiting_places.iter().zip(context.waiting) {
+            if lanes != 0 {
+                for &(slot, form) in &compiled.blocks[rank as usize].at_start {
+                    describe_also(&mut call.registers[slot as usize], form, lanes);
+                }
+                call.ready.add(Group { rank, lanes });
+            }
+        }
+        Ok(progress)
+    }
+}

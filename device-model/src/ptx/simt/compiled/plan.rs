@@ -1,0 +1,252 @@
+//! Works out the form of each register at each block, and from that how each step is compiled.
+//!
+//! Forms flow forwards from what has been [observed](crate::ptx::simt::observations), through the
+//! blocks that have been visited. A register's formula has one home for all lanes, so lanes that
+//! wait at a block cannot keep theirs while others write the register. The analysis therefore also
+//! finds where lanes may wait while each block runs, and makes such registers varying there.
+
+use std::collections::BTreeSet;
+
+use micsim_ptx::Type;
+
+use crate::ptx::code::{EQUAL, GREATER, LESS, LaneField, Operation, Stop, WarpOp};
+use crate::ptx::simt::code::{Block, End, Rank, SimtCode};
+use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
+use crate::ptx::simt::registers::Slot;
+use crate::ptx::simt::step::{Kind, Progression, Step, is_integer};
+
+/// How a step is compiled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    /// Once, on the bases of formulas. The result has this stride.
+    Formula(u64),
+    /// A comparison of the order of two formulas, from the lane at which they cross.
+    Crossing,
+    /// In a loop over the running lanes.
+    EachLane,
+    /// One access, to an address that all lanes have.
+    Common,
+    /// One check of adjacent elements, which a loop over the lanes then accesses.
+    Adjacent,
+    /// One access to a [private word](crate::ptx::simt::private) whose copies lie so far apart.
+    Private(u64),
+    /// A shuffle in which all lanes name the same source.
+    Broadcast,
+    /// A shuffle in which all lanes name the same distance.
+    Shift,
+    /// As a call of the interpreter.
+    Interpreted,
+}
+
+pub(super) struct Plan<'a> {
+    pub(super) code: &'a SimtCode,
+    observations: &'a Observations,
+    /// Whether each access must go through the interpreter.
+    is_lane_by_lane: bool,
+    /// The forms at the start of each block that lanes can reach in compiled code.
+    pub(super) forms: Vec<Option<Forms>>,
+    /// For each block, the blocks at which lanes may wait while it runs.
+    pub(super) waiting: Vec<BTreeSet<Rank>>,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(
+        code: &'a SimtCode,
+        observations: &'a Observations,
+        is_lane_by_lane: bool,
+    ) -> Self {
+        let seeds = observations.blocks.iter();
+        let mut plan = Self {
+            code,
+            observations,
+            is_lane_by_lane,
+            forms: seeds
+                .map(|seen| (seen.visits > 0).then(|| seen.forms.clone()))
+                .collect(),
+            waiting: vec![BTreeSet::new(); code.blocks.len()],
+        };
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for rank in 0..code.blocks.len() as Rank {
+                changed |= plan.is_compiled(rank) && plan.propagate(rank);
+            }
+        }
+        plan
+    }
+
+    pub(super) fn is_compiled(&self, rank: Rank) -> bool {
+        self.observations.blocks[rank as usize].visits > 0
+    }
+
+    /// Whether lanes may part at the branch of a block, given the `forms` there.
+    pub(super) fn parts(&self, rank: Rank, predicate: Slot, forms: &Forms) -> bool {
+        self.observations.blocks[rank as usize].parts
+            && self.form(forms, predicate) == Form::Varying
+    }
+
+    /// The block that compiled code goes on to after a block's stop, unless the interpreter takes over.
+    pub(super) fn after_stop(&self, block: &Block, forms: &Forms) -> Option<Rank> {
+        let members = self.code.field(LaneField::Count);
+        match block.end {
+            End::Stop(Stop::WarpSync(WarpOp::UniformCall(_)), _) => None,
+            End::Stop(Stop::WarpSync(_), _)
+                if self.code.has_member_masks && self.form(forms, members) != Form::UNIFORM =>
+            {
+                None
+            }
+            End::Stop(Stop::Loop | Stop::Store | Stop::WarpSync(_), next) => Some(next),
+            _ => None,
+        }
+    }
+
+    pub(super) fn form(&self, forms: &Forms, slot: Slot) -> Form {
+        match self.code.constant(slot) {
+            Some(_) => Form::UNIFORM,
+            None => forms.get(&slot).copied().unwrap_or(Form::Varying),
+        }
+    }
+
+    /// Passes the forms and the waiting lanes of a block on. Returns whether any block's have changed.
+    fn propagate(&mut self, rank: Rank) -> bool {
+        let block = &self.code.blocks[rank as usize];
+        let mut forms = self.forms[rank as usize].clone().unwrap_or_default();
+        let mut waiting = self.waiting[rank as usize].clone();
+        let mut changed = false;
+        for step in &block.steps {
+            self.apply(step, &mut forms);
+            step.visit_slots(&mut |slot, writes| {
+                for &other in waiting.iter().filter(|_| writes) {
+                    if self.code.blocks[other as usize].live_at_start[slot as usize] {
+                        changed |= widen(
+                            self.forms[other as usize].get_or_insert_default(),
+                            slot,
+                            Form::Varying,
+                        );
+                    }
+                }
+            });
+        }
+        let successors = match block.end {
+            End::Jump(next) => vec![next],
+            End::Branch(_, ways) => ways.to_vec(),
+            End::Stop(..) => Vec::from_iter(self.after_stop(block, &forms)),
+        };
+        match block.end {
+            End::Branch(predicate, [one, other]) if self.parts(rank, predicate, &forms) => {
+                waiting.insert(one.max(other));
+            }
+            // Lanes synchronise only while none waits elsewhere.
+            End::Stop(Stop::WarpSync(_), _) => waiting.clear(),
+            _ => {}
+        }
+        if let Some(step) = &block.synchronisation {
+            self.apply(step, &mut forms);
+        }
+        for next in successors {
+            changed |= self.reach(next, &forms, &waiting);
+        }
+        changed
+    }
+
+    /// Notes that lanes with `forms` go to the block `next` while others are `waiting`.
+    fn reach(&mut self, next: Rank, forms: &Forms, waiting: &BTreeSet<Rank>) -> bool {
+        let mut changed = self.forms[next as usize].is_none();
+        for slot in self.code.blocks[next as usize].live_at_start.ones() {
+            let form = self.form(forms, slot as Slot);
+            changed |= widen(
+                self.forms[next as usize].get_or_insert_default(),
+                slot as Slot,
+                form,
+            );
+        }
+        // Whichever block runs next, lanes may wait at all those of higher ranks.
+        for &running in waiting.range(..next).chain([&next]) {
+            for &other in waiting
+                .iter()
+                .chain([&next])
+                .filter(|&&other| other > running)
+            {
+                changed |= self.waiting[running as usize].insert(other);
+            }
+        }
+        changed
+    }
+
+    /// Chooses the method for a step, and gives its results their forms.
+    pub(super) fn apply(&self, step: &Step, forms: &mut Forms) -> Method {
+        let method = self.method(step, forms);
+        let result = match (method, &step.kind) {
+            (Method::Formula(stride), _) => Form::Affine(stride),
+            (Method::Common | Method::Private(_) | Method::Broadcast, _) | (_, Kind::Vote) => {
+                Form::UNIFORM
+            }
+            _ => Form::Varying,
+        };
+        step.visit_slots(&mut |slot, writes| {
+            if writes {
+                forms.insert(slot, result);
+            }
+        });
+        method
+    }
+
+    fn method(&self, step: &Step, forms: &Forms) -> Method {
+        let [first, second, _] = step.from.map(|slot| self.form(forms, slot));
+        let seen = self.observations.steps[step.number];
+        match &step.kind {
+            &Kind::Compute(operation) => self.computation(step, operation, forms),
+            Kind::Load(at) | Kind::Store(at) => match first {
+                _ if self.is_lane_by_lane || at.may_overhang || seen.irregular => {
+                    Method::Interpreted
+                }
+                Form::Affine(stride) if seen.private && second == Form::UNIFORM => {
+                    Method::Private(stride)
+                }
+                _ if seen.private => Method::Interpreted,
+                Form::UNIFORM => Method::Common,
+                Form::Affine(stride) if stride == step.ty.size() => Method::Adjacent,
+                _ => Method::Interpreted,
+            },
+            Kind::Shuffle(None, _) if first == Form::UNIFORM => Method::Broadcast,
+            Kind::Shuffle(Some(Operation::Xor | Operation::Add), _) if first == Form::UNIFORM => {
+                Method::Shift
+            }
+            Kind::Atomic(_) | Kind::Shuffle(..) | Kind::Vote => Method::Interpreted,
+        }
+    }
+
+    fn computation(&self, step: &Step, operation: Operation, forms: &Forms) -> Method {
+        let progression = |slot: Slot| match self.form(forms, slot) {
+            Form::Affine(stride) => Some(Progression {
+                stride,
+                value: self.code.constant(slot),
+            }),
+            Form::Varying => None,
+        };
+        let [Some(a), Some(b), Some(c)] = step.from.map(progression) else {
+            return Method::EachLane;
+        };
+        match step.stride_of_result(operation, [a, b, c], &self.code.types) {
+            Some(stride) if stride == 0 || !self.observations.steps[step.number].irregular => {
+                Method::Formula(stride)
+            }
+            _ if self.can_cross(step, operation, [a.stride, b.stride]) => Method::Crossing,
+            _ => Method::EachLane,
+        }
+    }
+
+    /// Whether a step compares the order of integers whose small strides differ by 0 or a power of two.
+    fn can_cross(&self, step: &Step, operation: Operation, strides: [u64; 2]) -> bool {
+        const UNEQUAL: u8 = LESS | GREATER;
+        let is_order = matches!(operation, Operation::Compare(outcomes) if !matches!(outcomes, EQUAL | UNEQUAL));
+        let has_width = |slot: &Slot| self.code.types[*slot as usize].bits() >= step.ty.bits();
+        let [a, b] = strides.map(|stride| stride as i64);
+        is_order
+            && is_integer(step.ty)
+            && step.ty.bits() >= 32
+            && step.from[..2].iter().all(has_width)
+            && self.code.types[step.to as usize] == Type::Predicate
+            && a.unsigned_abs().max(b.unsigned_abs()) < 1 << 20
+            && a.abs_diff(b).count_ones() <= 1
+    }
+}

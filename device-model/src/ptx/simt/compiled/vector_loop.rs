@@ -1,0 +1,294 @@
+//! Compiles a [loop over the lanes](super::lane_loop) to vector instructions, for a whole warp.
+//!
+//! A vector has 128 bits, the most that Cranelift has, and holds the words of two lanes. A value of
+//! 32 bits is the low half of its word, and whatever is computed in the high half is ignored. A
+//! predicate is a word of all ones or all zeros.
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I32, I32X4, I64, I64X2};
+use cranelift_codegen::ir::{
+    self, BlockArg, ConstantData, Endianness, InstBuilder, MemFlagsData, Value,
+};
+use micsim_ptx::Type;
+
+use super::formulas::{Operand, Source, words_offset};
+use super::lane_loop::{LaneLoop, LaneStep};
+use super::translate::Translator;
+use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U64, UNORDERED};
+use crate::ptx::jit::backend::BuilderExt;
+use crate::ptx::jit::operations::compute;
+use crate::ptx::simt::step::Kind;
+use crate::ptx::warp::LANES;
+
+/// The vector that holds values of type `ty`.
+fn vector_type(ty: Type) -> ir::Type {
+    match (ty, ty.bits()) {
+        (Type::Float(_), 32) => F32X4,
+        (Type::Float(_), _) => F64X2,
+        (_, 32) => I32X4,
+        _ => I64X2,
+    }
+}
+
+impl LaneStep<'_> {
+    fn suits_vectors(&self) -> bool {
+        use Operation::*;
+        let ty = self.step.ty;
+        let operation = match self.step.kind {
+            Kind::Compute(operation) => operation,
+            Kind::Load(_) => return ty.bits() >= 32 && ty.bits() == self.ty.bits(),
+            _ => return ty.bits() >= 32 && self.from[1].ty.bits() >= ty.bits(),
+        };
+        let result = operation.result_type(ty);
+        let holds = |register: Type, ty: Type| {
+            register.bits() >= ty.bits() && (register == Type::Predicate) == (ty == Type::Predicate)
+        };
+        let is_read_whole = |(operand, ty): (&Operand, Type)| {
+            matches!(operand.source, Source::Constant(_)) || holds(operand.ty, ty)
+        };
+        let is_supported = match (operation, ty) {
+            (Move | And | Or | Xor, Type::Predicate) => true,
+            _ if ty.bits() < 32 => false,
+            // Cranelift has no vector instruction for "ordered and unequal", or for its opposite.
+            (Compare(outcomes), Type::Float(_)) => {
+                ![LESS | GREATER, EQUAL | UNORDERED].contains(&outcomes)
+            }
+            (Move | Select | Add | Subtract | Compare(_), _) => true,
+            (
+                Multiply | Divide | FusedMultiplyAdd | SquareRoot | Negate | Absolute | Minimum
+                | Maximum,
+                Type::Float(_),
+            ) => true,
+            (And | Or | Xor, _) => true,
+            _ => false,
+        };
+        is_supported
+            && holds(result, self.ty)
+            && self
+                .from
+                .iter()
+                .zip(operation.operand_types(ty))
+                .all(is_read_whole)
+    }
+}
+
+impl LaneLoop<'_> {
+    pub(super) fn suits_vectors(&self) -> bool {
+        self.steps.iter().all(LaneStep::suits_vectors)
+    }
+}
+
+/// The lanes that one trip of the loop computes, and two of them.
+#[derive(Clone, Copy)]
+struct Pair {
+    /// The trip's first lane.
+    first: Value,
+    /// How many lanes of the trip come before the two.
+    skipped: usize,
+}
+
+impl Translator<'_, '_> {
+    pub(super) fn vector(&mut self, ty: ir::Type, bytes: [u8; 16]) -> Value {
+        let constant = self
+            .b
+            .func
+            .dfg
+            .constants
+            .insert(ConstantData::from(&bytes[..]));
+        self.b.ins().vconst(ty, constant)
+    }
+
+    /// The same bits as a vector of type `ty`.
+    pub(super) fn cast(&mut self, vector: Value, ty: ir::Type) -> Value {
+        if self.b.func.dfg.value_type(vector) == ty {
+            return vector;
+        }
+        let flags = MemFlagsData::new().with_endianness(Endianness::Little);
+        self.b.ins().bitcast(ty, flags, vector)
+    }
+
+    /// The four 32-bit parts of `vector` that `parts` names.
+    pub(super) fn rearranged(&mut self, vector: Value, parts: [u8; 4]) -> Value {
+        let bytes: [u8; 16] = std::array::from_fn(|byte| 4 * parts[byte / 4] + byte as u8 % 4);
+        let bytes = self
+            .b
+            .func
+            .dfg
+            .immediates
+            .push(ConstantData::from(&bytes[..]));
+        let vector = self.cast(vector, I8X16);
+        self.b.ins().shuffle(vector, vector, bytes)
+    }
+
+    /// Emits the loop, which goes on to `after` with the lanes in which each predicate holds.
+    pub(super) fn vector_loop(&mut self, lane_loop: &LaneLoop, after: ir::Block) {
+        let lanes_in_trip = match lane_loop.steps.len() + lane_loop.outputs.len() {
+            0..=4 => 16,
+            5..=12 => 8,
+            _ => 4,
+        };
+        let body = self.b.create_block();
+        let first = self.b.append_block_param(body, I64);
+        let mut holds = Vec::from_iter(
+            lane_loop
+                .predicates()
+                .map(|_| self.b.append_block_param(body, I32)),
+        );
+        let (lane_0, none) = (self.b.word(0), self.b.ins().iconst(I32, 0));
+        let start = [lane_0].into_iter().chain(holds.iter().map(|_| none));
+        self.b
+            .ins()
+            .jump(body, &Vec::from_iter(start.map(BlockArg::from)));
+
+        self.b.switch_to_block(body);
+        // Each trip's bits come in at the top, and have moved down to their place after the last.
+        for bits in &mut holds {
+            *bits = self.b.ins().ushr_imm_u(*bits, lanes_in_trip as i64);
+        }
+        for skipped in (0..lanes_in_trip).step_by(2) {
+            let own_bits = self.run_pair(lane_loop, Pair { first, skipped });
+            for (bits, own) in holds.iter_mut().zip(own_bits) {
+                let own = self
+                    .b
+                    .ins()
+                    .ishl_imm_u(own, (LANES - lanes_in_trip + skipped) as i64);
+                *bits = self.b.ins().bor(*bits, own);
+            }
+        }
+        let next = self.b.ins().iadd_imm_u(first, lanes_in_trip as i64);
+        let goes_on = self.b.ins().icmp_imm_u(IntCC::NotEqual, next, LANES as i64);
+        let next = Vec::from_iter([next].into_iter().chain(holds).map(BlockArg::from));
+        self.b.ins().brif(goes_on, body, &next, after, &next[1..]);
+        self.b.seal_block(body);
+    }
+
+    /// The values of two lanes in an operand, as a vector for the type `ty`.
+    fn vector_of(&mut self, operand: Operand, ty: Type, pair: Pair, results: &[Value]) -> Value {
+        let vector = match operand.source {
+            Source::Result(index) => results[index],
+            Source::Words(slot) => {
+                let word = self.element(self.registers, pair.first, 8);
+                self.b
+                    .get(vector_type(ty), word, words_offset(slot) + 8 * pair.skipped)
+            }
+            Source::Lanes(holds) => {
+                let lowered = self.b.ins().ushr(holds, pair.first);
+                let lowered = self.b.ins().uextend(I64, lowered);
+                let lowered = self.b.ins().splat(I64X2, lowered);
+                let bits = self.vector(
+                    I64X2,
+                    bytemuck::cast([1_u64 << pair.skipped, 2 << pair.skipped]),
+                );
+                let own_bits = self.b.ins().band(lowered, bits);
+                self.b.ins().icmp(IntCC::Equal, own_bits, bits)
+            }
+            Source::Constant(_) | Source::Formula(..) if ty == Type::Predicate => {
+                let holds = self.value_at(operand, ty, None);
+                let word = self.b.ins().bmask(I64, holds);
+                self.b.ins().splat(I64X2, word)
+            }
+            Source::Constant(_) | Source::Formula(_, 0) if matches!(ty, Type::Float(_)) => {
+                let value = self.value_at(operand, ty, None);
+                self.b.ins().splat(vector_type(ty), value)
+            }
+            Source::Constant(_) | Source::Formula(..) => {
+                let word = self.value_at(operand, U64, Some(pair.first));
+                let words = self.b.ins().splat(I64X2, word);
+                let distances =
+                    [0, 1].map(|lane| operand.stride().wrapping_mul(pair.skipped as u64 + lane));
+                match operand.stride() {
+                    0 => words,
+                    _ => {
+                        let distances = self.vector(I64X2, bytemuck::cast(distances));
+                        self.b.ins().iadd(words, distances)
+                    }
+                }
+            }
+        };
+        self.cast(vector, vector_type(ty))
+    }
+
+    /// Emits the steps and the outputs of two lanes. Returns their two bits of each predicate.
+    fn run_pair(&mut self, lane_loop: &LaneLoop, pair: Pair) -> Vec<Value> {
+        let unaligned = MemFlagsData::new().with_notrap();
+        let mut results: Vec<Value> = Vec::new();
+        for &LaneStep {
+            step,
+            from,
+            pointer,
+            ..
+        } in &lane_loop.steps
+        {
+            let size = step.ty.size();
+            let element = pointer.map(|first| self.element(first, pair.first, size));
+            let offset = (pair.skipped as u64 * size) as i32;
+            let result = match (&step.kind, element, size) {
+                (&Kind::Compute(operation), ..) => {
+                    let types = operation.operand_types(step.ty);
+                    let operands = [0, 1, 2]
+                        .map(|index| self.vector_of(from[index], types[index], pair, &results));
+                    self.compute_vectors(operation, step.ty, operands)
+                }
+                (Kind::Load(_), Some(element), 8) => {
+                    self.b
+                        .ins()
+                        .load(vector_type(step.ty), unaligned, element, offset)
+                }
+                (Kind::Load(_), Some(element), _) => {
+                    self.b.ins().uload32x2(unaligned, element, offset)
+                }
+                (Kind::Store(_), Some(element), _) => {
+                    let mut value = self.vector_of(from[1], step.ty, pair, &results);
+                    if size == 4 {
+                        let halves = self.rearranged(value, [0, 2, 0, 2]);
+                        let halves = self.cast(halves, F64X2);
+                        value = self.b.ins().extractlane(halves, 0);
+                    }
+                    self.b.ins().store(unaligned, value, element, offset);
+                    value
+                }
+                _ => unreachable!("a loop has only computations and checked accesses"),
+            };
+            results.push(result);
+        }
+        let word = self.element(self.registers, pair.first, 8);
+        let mut bits = Vec::new();
+        for &(slot, operand) in &lane_loop.outputs {
+            let value = self.vector_of(operand, operand.ty, pair, &results);
+            if operand.ty == Type::Predicate {
+                bits.push(self.b.ins().vhigh_bits(I32, value));
+            } else {
+                self.b
+                    .set(word, words_offset(slot) + 8 * pair.skipped, value);
+            }
+        }
+        bits
+    }
+
+    fn compute_vectors(&mut self, operation: Operation, ty: Type, operands: [Value; 3]) -> Value {
+        let [x, y, z] = operands;
+        let choose = |this: &mut Self, mask: Value, chosen: Value, other: Value| {
+            let mask = this.cast(mask, vector_type(ty));
+            this.b.ins().bitselect(mask, chosen, other)
+        };
+        match operation {
+            Operation::Select => choose(self, z, x, y),
+            Operation::Minimum | Operation::Maximum => {
+                let extreme = match operation {
+                    Operation::Minimum => self.b.ins().fmin(x, y),
+                    _ => self.b.ins().fmax(x, y),
+                };
+                // Cranelift gives NaN if either operand is one, whereas PTX gives the other operand.
+                let [x_is_nan, y_is_nan] =
+                    [x, y].map(|it| self.b.ins().fcmp(FloatCC::Unordered, it, it));
+                let result = choose(self, y_is_nan, x, extreme);
+                choose(self, x_is_nan, y, result)
+            }
+            Operation::Compare(_) if ty.bits() == 32 => {
+                let halves = compute(self.b, self.convention, operation, ty, operands);
+                self.rearranged(halves, [0, 0, 2, 2])
+            }
+            _ => compute(self.b, self.convention, operation, ty, operands),
+        }
+    }
+}

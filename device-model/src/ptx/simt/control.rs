@@ -1,0 +1,355 @@
+//! Chooses which lanes of a warp run next, and handles their stops.
+//!
+//! The group at the [lowest rank](super::order) of the innermost call runs, until it parts, stops
+//! or reaches other lanes. Lanes that stop at a shuffle, a barrier or a return wait until no lane of
+//! the call is ready. If all that are alive then wait at the same instruction, they perform it here.
+
+use micsim_sim_core::DeviceAddr;
+
+use super::accesses::WarpMemory;
+use super::calls::{Activation, Functions, Group};
+use super::code::Rank;
+use super::counting::Counts;
+use super::group::{GroupEnd, GroupRun, Limits, must_part};
+use super::pace::QUANTUM;
+use super::shuffles::votes;
+use super::{Simt, SimtExit, SimtState, SimtWarp};
+use crate::ptx::access::BadAccess;
+use crate::ptx::code::{Call, Callee, LaneField, Stop, U64, WarpOp};
+use crate::ptx::program::Program;
+use crate::ptx::sites::Site;
+use crate::ptx::warp::{BarrierArrival, lanes_in};
+
+/// The deepest frame of a call, in words. That is far from where a lane's frames overflow.
+const MAX_DEPTH: usize = 1 << 14;
+
+/// While a probe hears of accesses, a loop stops after so many issues to see if a batch is full.
+const ISSUES_BETWEEN_BATCHES: u64 = 256;
+/// The accesses after which the probe gets a batch.
+const BATCH: usize = 512;
+
+/// Why a run ends.
+enum Ending {
+    Exit(SimtExit),
+    TurnOver,
+    Leave,
+}
+
+/// What follows from a stop: `None` if the run goes on.
+type Outcome = Result<Option<Ending>, BadAccess>;
+
+/// One run of one warp.
+struct Run<'a> {
+    warp: &'a mut SimtWarp,
+    functions: &'a mut Functions,
+    program: &'a mut Program,
+    memory: WarpMemory<'a>,
+    counts: Counts,
+    /// The lanes that the scheduler takes to be active, which include those that have ended here.
+    active: u32,
+    reports_syncs: bool,
+}
+
+impl Simt {
+    /// Runs a warp that [is running](SimtWarp::is_running), until the scheduler is needed.
+    pub(in crate::ptx) fn run(
+        &mut self,
+        warp: &mut SimtWarp,
+        state: SimtState,
+    ) -> Result<SimtExit, BadAccess> {
+        let is_observed = state.accesses.observed.is_some() || state.memory.host_shifts().is_some();
+        let counts = Counts {
+            issues: warp.pace.issues,
+            ..Counts::default()
+        };
+        let mut run = Run {
+            warp,
+            functions: &mut self.functions,
+            program: state.program,
+            memory: WarpMemory {
+                memory: state.memory,
+                lanes: &state.warp.lanes,
+                private: &mut self.private,
+                accesses: state.accesses,
+                paths: state.is_followed.then_some(&mut self.paths),
+                is_lane_by_lane: is_observed || state.is_followed,
+                caller: Site::UNKNOWN,
+            },
+            counts,
+            active: state.warp.active,
+            reports_syncs: state.reports_syncs,
+        };
+        let exit = run.until_exit(state.must_leave);
+        let Run { memory, counts, .. } = run;
+        memory.private.release_all(memory.memory, memory.lanes);
+        state.work.instructions += counts.work.instructions;
+        state.work.flops_f32 += counts.work.flops_f32;
+        state.work.flops_f64 += counts.work.flops_f64;
+        self.instructions = counts.instructions;
+        for (lane, instructions) in state.warp.lanes.iter_mut().zip(self.instructions) {
+            lane.instructions += instructions;
+        }
+        exit
+    }
+}
+
+impl SimtWarp {
+    /// The innermost call.
+    pub(super) fn top(&mut self) -> &mut Activation {
+        self.calls.last_mut().expect("the warp has been gathered")
+    }
+
+    /// The lanes that wait for the others at a shuffle, a vote or a barrier.
+    fn synchronising_lanes(&self) -> u32 {
+        let mut lanes = 0;
+        for call in &self.calls {
+            for group in &call.stopped.0 {
+                if call.stop_at(group.rank).0 != Stop::Return {
+                    lanes |= group.lanes;
+                }
+            }
+        }
+        lanes
+    }
+}
+
+impl<'a> Run<'a> {
+    fn until_exit(&mut self, must_leave: bool) -> Result<SimtExit, BadAccess> {
+        self.fetch_result();
+        let mut ending = must_leave.then_some(Ending::Leave);
+        while ending.is_none() {
+            ending = match self.warp.top().ready.0.pop() {
+                Some(group) => self.advance(group)?,
+                None => self.release_stopped()?,
+            };
+        }
+        if matches!(ending, Some(Ending::Leave)) {
+            self.run_to_stops()?;
+        }
+        self.warp.pace.add(&self.counts);
+        match ending {
+            Some(Ending::Exit(exit)) => Ok(exit),
+            Some(Ending::TurnOver) => {
+                let runnable = self.warp.alive & !self.warp.synchronising_lanes();
+                if self.warp.pace.stays_after_turn(runnable) {
+                    return Ok(SimtExit::TurnOver);
+                }
+                self.run_to_stops()?;
+                self.warp.pace.end_stay(true);
+                Ok(SimtExit::Left { ends_turn: true })
+            }
+            _ => {
+                self.warp.pace.end_stay(false);
+                let ends_turn = self.warp.pace.renews_quantum();
+                Ok(SimtExit::Left { ends_turn })
+            }
+        }
+    }
+
+    /// Takes over the result of a barrier or a uniform call, which is the same for all lanes.
+    fn fetch_result(&mut self) {
+        if std::mem::take(&mut self.warp.has_result) {
+            let lanes = self.warp.alive;
+            let result = self.memory.lanes[lanes.trailing_zeros() as usize].get(LaneField::Result);
+            let call = self.warp.top();
+            let others = call.lanes & !lanes;
+            call.field(LaneField::Result)
+                .set_uniform(U64, [lanes, others], result);
+        }
+    }
+
+    /// What runs groups of the call at `level` of the stack.
+    fn groups_of(&mut self, level: usize) -> GroupRun<'_, 'a> {
+        let call = &mut self.warp.calls[level];
+        self.memory.caller = call.caller;
+        GroupRun {
+            function: self.functions.of(call, &self.memory),
+            call,
+            memory: &mut self.memory,
+            counts: &mut self.counts,
+        }
+    }
+
+    /// Runs the first group of the innermost call.
+    fn advance(&mut self, group: Group) -> Outcome {
+        let call = self.warp.top();
+        if must_part(&call.code.blocks[group.rank as usize], group.lanes) {
+            call.ready.add(group);
+            return Ok(Some(Ending::Leave));
+        }
+        let limits = Limits {
+            rank: call.ready.first_rank(),
+            issues: match self.memory.accesses.observed {
+                Some(_) => QUANTUM.min(self.counts.issues + ISSUES_BETWEEN_BATCHES),
+                None => QUANTUM,
+            },
+            synchronising: if self.reports_syncs {
+                0
+            } else {
+                self.warp.alive
+            },
+            is_leaving: false,
+        };
+        let end = self
+            .groups_of(self.warp.calls.len() - 1)
+            .run(group, limits)?;
+        let ready = &mut self.warp.top().ready;
+        match end {
+            GroupEnd::Reached(group) => ready.add(group),
+            GroupEnd::Parted(groups) => groups.into_iter().for_each(|group| ready.add(group)),
+            GroupEnd::Stopped(group) => return Ok(self.handle_stop(group)),
+        }
+        Ok(None)
+    }
+
+    fn handle_stop(&mut self, group: Group) -> Option<Ending> {
+        let is_first_call = self.warp.calls.len() == 1;
+        let call = self.warp.top();
+        call.last_stop = group.rank;
+        match call.stop_at(group.rank).0 {
+            Stop::Loop => call.resume(group),
+            Stop::Spin => {
+                call.resume(group);
+                return Some(Ending::TurnOver);
+            }
+            Stop::WarpSync(_) | Stop::Barrier { .. } => {
+                call.stopped.add(group);
+                return None;
+            }
+            Stop::Return => {
+                call.stopped.add(group);
+                if is_first_call && self.warp.ends_on_return {
+                    self.warp.alive &= !group.lanes;
+                }
+                return None;
+            }
+            Stop::Call(callee) if self.call(callee, group.lanes).is_some() => {}
+            _ => {
+                self.warp.top().stopped.add(group);
+                return Some(Ending::Leave);
+            }
+        }
+        if self.counts.issues >= QUANTUM {
+            return Some(Ending::TurnOver);
+        }
+        (self.memory.accesses.pending.len() >= BATCH).then_some(Ending::Exit(SimtExit::BatchFull))
+    }
+
+    /// Starts a call for `lanes`, unless it is one for the scheduler.
+    fn call(&mut self, Call { callee, arguments }: Call, lanes: u32) -> Option<()> {
+        let caller = self.warp.calls.last_mut()?;
+        let function = match callee {
+            Callee::Function(function) => function,
+            Callee::Pointer => {
+                let pointer = caller.field(LaneField::Target).common_value(U64, lanes)?;
+                self.program.layout.function_at(DeviceAddr::new(pointer))?
+            }
+            Callee::Builtin(_) => return None,
+        };
+        let mode = self.program.code(caller.code.variant).mode;
+        let variant = self.program.variant(function, mode).ok()?;
+        let functions = [caller.code.variant, variant].map(|variant| self.program.code(variant));
+        if caller.depth + functions[0].frame_extent + functions[1].frame_extent > MAX_DEPTH {
+            return None;
+        }
+        let mut callee = self.functions.activate(self.program, variant)?;
+        callee.enter(caller, functions, arguments, lanes);
+        callee.caller = caller.user_site(self.program);
+        callee.set_special_registers(&self.warp.special_registers);
+        self.warp.calls.push(callee);
+        Some(())
+    }
+
+    /// Goes on once no lane of the innermost call is ready.
+    fn release_stopped(&mut self) -> Outcome {
+        let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
+        let call = self.warp.top();
+        let mut stopped = call.stopped.0.iter();
+        match stopped.position(|group| call.stop_at(group.rank).0 != Stop::Return) {
+            Some(index) if call.stopped.0[index].lanes == alive => {
+                let group = call.stopped.0.remove(index);
+                self.synchronise(group)
+            }
+            None if !is_first_call => {
+                let mut callee = self.warp.calls.pop();
+                if let Some(callee) = &mut callee {
+                    self.warp.top().take_result(callee);
+                }
+                self.functions.recycle(callee);
+                Ok(None)
+            }
+            _ => Ok(Some(Ending::Leave)),
+        }
+    }
+
+    /// Performs the shuffle, vote, barrier or uniform call at which all lanes wait.
+    fn synchronise(&mut self, group: Group) -> Outcome {
+        let lanes = group.lanes;
+        let call = self.warp.top();
+        call.last_stop = group.rank;
+        let exit = match call.stop_at(group.rank).0 {
+            Stop::Barrier { waits } => {
+                let first = lanes.trailing_zeros() as usize;
+                let arrival = BarrierArrival {
+                    lanes,
+                    waits,
+                    number: call.field(LaneField::Target).word(first),
+                    expected: call.field(LaneField::Count).word(first),
+                    votes: votes(call.field(LaneField::Contribution), lanes),
+                };
+                self.warp.has_result = waits;
+                self.counts.synchronised += u64::from(lanes.count_ones());
+                Some(SimtExit::Barrier(arrival))
+            }
+            Stop::WarpSync(WarpOp::UniformCall(callee))
+                if lanes == self.active && lanes & 1 == 1 =>
+            {
+                self.warp.has_result = true;
+                Some(SimtExit::UniformCall(callee))
+            }
+            _ if self
+                .groups_of(self.warp.calls.len() - 1)
+                .synchronise(group)? =>
+            {
+                self.reports_syncs.then_some(SimtExit::Synchronised(lanes))
+            }
+            _ => {
+                self.warp.top().stopped.add(group);
+                return Ok(Some(Ending::Leave));
+            }
+        };
+        self.warp.top().resume(group);
+        Ok(exit.map(Ending::Exit))
+    }
+
+    /// Runs each lane that is ready to its next stop, where another engine can take it over.
+    fn run_to_stops(&mut self) -> Result<(), BadAccess> {
+        let limits = Limits {
+            rank: Rank::MAX,
+            issues: 0,
+            synchronising: 0,
+            is_leaving: true,
+        };
+        for level in (0..self.warp.calls.len()).rev() {
+            while let Some(group) = self.warp.calls[level].ready.0.pop() {
+                let end = self.groups_of(level).run(group, limits)?;
+                let call = &mut self.warp.calls[level];
+                match end {
+                    GroupEnd::Stopped(group) => call.stopped.add(group),
+                    GroupEnd::Parted([first, second]) => call.ready.0.extend([second, first]),
+                    // The lanes must part here. The lowest goes on top, and so runs first.
+                    GroupEnd::Reached(Group { rank, lanes }) => {
+                        let start = call.ready.0.len();
+                        let singles = lanes_in(lanes).map(|lane| Group {
+                            rank,
+                            lanes: 1 << lane,
+                        });
+                        call.ready.0.extend(singles);
+                        call.ready.0[start..].reverse();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

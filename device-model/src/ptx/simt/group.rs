@@ -1,0 +1,168 @@
+//! Runs a group of lanes from block to block, for as long as they stay together and alone.
+//!
+//! At each block the group goes over to [compiled code](super::compiled) if there is any for its
+//! registers. That may run on through many blocks, and part and join lanes on its way.
+
+use super::accesses::WarpMemory;
+use super::arithmetic::Execution;
+use super::calls::{Activation, Function, Group};
+use super::code::{Block, End, Rank};
+use super::counting::Counts;
+use crate::ptx::access::BadAccess;
+use crate::ptx::code::{LaneField, Stop, U32, WarpOp};
+use crate::ptx::path::PathStep;
+use crate::ptx::warp::lanes_in;
+
+/// How far a group may run.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// The group does not start a block of this rank or above, since other lanes come first.
+    pub(super) rank: Rank,
+    /// Once the warp has issued so many instructions, the group stops at the back edge of a loop.
+    pub(super) issues: u64,
+    /// The group goes through shuffles and votes if it has exactly these lanes.
+    pub(super) synchronising: u32,
+    /// Whether the lanes are on their way to another engine, and so must not pass any stop.
+    pub(super) is_leaving: bool,
+}
+
+/// Whether `lanes` must run `block` one after another.
+#[inline]
+pub(super) fn must_part(block: &Block, lanes: u32) -> bool {
+    block.retries && lanes & (lanes - 1) != 0
+}
+
+/// Where the lanes of a group stand after their run.
+pub(super) enum GroupEnd {
+    /// At the start of a block.
+    Reached(Group),
+    /// At the starts of two blocks.
+    Parted([Group; 2]),
+    /// At the stop that ends a block.
+    Stopped(Group),
+}
+
+/// How far compiled code has taken a group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// Nowhere, since the block has no code.
+    None,
+    /// Nowhere, since the code was compiled for registers of other forms.
+    Declined,
+    /// To the start of a block.
+    ToStart,
+    /// Through the steps of a block.
+    ToEnd,
+}
+
+/// A call, with all that its lanes need to run.
+pub(super) struct GroupRun<'a, 'm> {
+    pub(super) call: &'a mut Activation,
+    pub(super) function: &'a mut Function,
+    pub(super) memory: &'a mut WarpMemory<'m>,
+    pub(super) counts: &'a mut Counts,
+}
+
+impl GroupRun<'_, '_> {
+    pub(super) fn run(
+        &mut self,
+        mut group: Group,
+        mut limits: Limits,
+    ) -> Result<GroupEnd, BadAccess> {
+        let code = self.call.code.clone();
+        let may_run_compiled = !limits.is_leaving && self.memory.paths.is_none();
+        loop {
+            if group.rank >= limits.rank
+                || must_part(&code.blocks[group.rank as usize], group.lanes)
+            {
+                return Ok(GroupEnd::Reached(group));
+            }
+            let progress = match may_run_compiled {
+                true => self.run_compiled(&mut group, limits)?,
+                false => Progress::None,
+            };
+            match progress {
+                Progress::None | Progress::Declined => {
+                    self.interpret(group, progress == Progress::Declined)?
+                }
+                Progress::ToStart => return Ok(GroupEnd::Reached(group)),
+                Progress::ToEnd => limits.rank = self.call.ready.first_rank(),
+            }
+            let lanes = group.lanes;
+            group.rank = match code.blocks[group.rank as usize].end {
+                End::Jump(next) => next,
+                End::Branch(predicate, [taken, otherwise]) => {
+                    let holds = self.call.registers[predicate as usize].predicate() & lanes;
+                    if holds != 0 && holds != lanes {
+                        self.function.observations.note_parting(group.rank);
+                        let ways = [(taken, holds), (otherwise, lanes ^ holds)];
+                        return Ok(GroupEnd::Parted(
+                            ways.map(|(rank, lanes)| Group { rank, lanes }),
+                        ));
+                    }
+                    if holds == 0 { otherwise } else { taken }
+                }
+                End::Stop(Stop::Loop, next) if self.counts.issues < limits.issues => next,
+                End::Stop(Stop::Store, next) if !limits.is_leaving => next,
+                End::Stop(Stop::WarpSync(_), next)
+                    if lanes == limits.synchronising && self.synchronise(group)? =>
+                {
+                    next
+                }
+                End::Stop(..) => return Ok(GroupEnd::Stopped(group)),
+            };
+        }
+    }
+
+    /// Runs the steps of a group's block.
+    fn interpret(
+        &mut self,
+        Group { rank, lanes }: Group,
+        was_declined: bool,
+    ) -> Result<(), BadAccess> {
+        let path_step = PathStep::new(self.call.depth, self.call.position(rank));
+        if let Some(paths) = &mut self.memory.paths {
+            lanes_in(lanes).for_each(|lane| paths[lane].push(path_step.0));
+        }
+        let (code, observations) = (&*self.call.code, &mut self.function.observations);
+        let block = &code.blocks[rank as usize];
+        observations.visit(code, rank, &self.call.registers, lanes, was_declined);
+        self.counts.add(lanes, block.cost, block.redundant_flops);
+        let mut execution = Execution {
+            registers: &mut self.call.registers,
+            types: &code.types,
+            lanes,
+            others: self.call.lanes & !lanes,
+        };
+        for step in &block.steps {
+            observations.note_step(step.number, execution.run(step, self.memory)?);
+        }
+        Ok(())
+    }
+
+    /// Performs the shuffle or vote at which all lanes that are alive stand. Returns false, and does
+    /// nothing, for a call, or if the lanes name different members.
+    pub(super) fn synchronise(&mut self, Group { rank, lanes }: Group) -> Result<bool, BadAccess> {
+        let code = &*self.call.code;
+        let block = &code.blocks[rank as usize];
+        let members = &self.call.registers[code.field(LaneField::Count) as usize];
+        let is_call = matches!(
+            block.end,
+            End::Stop(Stop::WarpSync(WarpOp::UniformCall(_)), _)
+        );
+        if is_call || code.has_member_masks && members.common_value(U32, lanes).is_none() {
+            return Ok(false);
+        }
+        if let Some(step) = &block.synchronisation {
+            let mut execution = Execution {
+                registers: &mut self.call.registers,
+                types: &code.types,
+                lanes,
+                others: self.call.lanes & !lanes,
+            };
+            execution.run(step, self.memory)?;
+        }
+        self.counts.synchronised += u64::from(lanes.count_ones());
+        Ok(true)
+    }
+}

@@ -1,0 +1,312 @@
+//! Turns a decoded function into [`SimtCode`].
+//!
+//! Each operation becomes a step, and the operations of an atomic one become one step. Steps whose
+//! results nothing reads are then dropped. A block's cost stays as it was.
+
+use std::collections::BTreeMap;
+
+use fixedbitset::FixedBitSet;
+use micsim_ptx::Type;
+
+use super::code::{Block, End, Rank, SimtCode};
+use super::idioms::{relative_shuffle, swapped_addresses};
+use super::order::running_order;
+use super::registers::Slot;
+use super::step::{Kind, Step};
+use crate::ptx::code::{
+    BasicBlock, BlockId, Callee, FunctionCode, Input, LOCALS, LaneField, LaneMode, Liveness, Op,
+    Operation, PARAMETERS, PackedCounts, Stop, Terminator, U32, U64, WarpOp,
+};
+
+/// `None` if the function is too large, or takes a predicate, which no compiler's code does.
+pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<SimtCode> {
+    let parameters = &function.registers[PARAMETERS as usize..][..function.parameters as usize];
+    if parameters.contains(&Type::Predicate) {
+        return None;
+    }
+    let mut types = function.registers.clone();
+    types.resize(function.frame_extent + LaneField::COUNT, U64);
+    let mut lowering = Lowering {
+        function,
+        swapped: swapped_addresses(function),
+        constants: BTreeMap::new(),
+        code: SimtCode {
+            variant: function.variant,
+            blocks: Vec::new(),
+            ranks: vec![Rank::MAX; function.blocks.len()],
+            types,
+            registers: function.registers.len() as Slot,
+            first_field: function.frame_extent as Slot,
+            constants: Vec::new(),
+            special_registers: Vec::new(),
+            has_result: false,
+            has_member_masks,
+            step_count: 0,
+        },
+    };
+    let mut blocks =
+        Vec::from_iter((0..function.blocks.len()).map(|id| Some(lowering.block(id as BlockId))));
+    let mut code = lowering.code;
+    let liveness = Liveness::new(function, code.first_constant() as usize, |id, visit| {
+        let block = blocks[id].as_ref().expect("every block has been lowered");
+        block.steps.iter().for_each(|step| step.visit_slots(visit));
+        visit_slots_of_end(&code, block, visit);
+    })?;
+    let order = running_order(function, &liveness);
+    for (rank, &id) in (0..).zip(&order) {
+        code.ranks[id as usize] = rank;
+    }
+    for mut block in order
+        .into_iter()
+        .filter_map(|id| blocks[id as usize].take())
+    {
+        let live = &liveness.at_end[block.id as usize];
+        finish_block(&code, &mut block, live);
+        code.blocks.push(block);
+    }
+    Some(code)
+}
+
+/// Does for the end of a block what [`Step::visit_slots`] does for a step. What any callee or later
+/// block may read without its being written counts as read.
+fn visit_slots_of_end(code: &SimtCode, block: &Block, visit: &mut dyn FnMut(Slot, bool)) {
+    let special_registers = code
+        .special_registers
+        .iter()
+        .map(|&field| code.field(field));
+    special_registers
+        .chain([LOCALS])
+        .for_each(|slot| visit(slot, false));
+    let stop = match block.end {
+        End::Jump(_) => return,
+        End::Branch(predicate, _) => return visit(predicate, false),
+        End::Stop(stop, _) => stop,
+    };
+    let mut read = |fields: &[LaneField]| {
+        fields
+            .iter()
+            .for_each(|&field| visit(code.field(field), false))
+    };
+    match stop {
+        Stop::Return if code.has_result => return read(&[LaneField::Result]),
+        Stop::Barrier { .. } => {
+            read(&[LaneField::Target, LaneField::Count, LaneField::Contribution])
+        }
+        Stop::Call(call) | Stop::WarpSync(WarpOp::UniformCall(call)) => {
+            read(if call.callee == Callee::Pointer {
+                &[LaneField::Target]
+            } else {
+                &[]
+            });
+            let first = code.registers + PARAMETERS;
+            (first..first + call.arguments).for_each(|slot| visit(slot, false));
+        }
+        Stop::WarpSync(_) => read(if code.has_member_masks {
+            &[LaneField::Count]
+        } else {
+            &[]
+        }),
+        _ => return,
+    }
+    match &block.synchronisation {
+        Some(step) => step.visit_slots(visit),
+        None => visit(code.field(LaneField::Result), true),
+    }
+}
+
+/// Gives a block the ranks of its successors and its live slots, and drops its needless steps.
+/// `live` are the slots that are needed once its stop has been handled.
+fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
+    let rank = |id: Rank| code.ranks[id as usize];
+    block.end = match block.end {
+        End::Jump(next) => End::Jump(rank(next)),
+        End::Branch(predicate, ways) => End::Branch(predicate, ways.map(rank)),
+        End::Stop(stop, next) => End::Stop(stop, rank(next)),
+    };
+    let mut live = live.clone();
+    step_back(&mut live, |visit| visit_slots_of_end(code, block, visit));
+    block.live_at_end = live.clone();
+    block.steps.reverse();
+    block.steps.retain(|step| {
+        let is_needed = !matches!(step.kind, Kind::Compute(_)) || live[step.to as usize];
+        if is_needed {
+            step_back(&mut live, |visit| step.visit_slots(visit));
+        }
+        is_needed
+    });
+    block.steps.reverse();
+    block.live_at_start = live;
+}
+
+/// Turns the slots that are `live` after some reads and writes into those that are live before them.
+pub(super) fn step_back(
+    live: &mut FixedBitSet,
+    visit_slots: impl FnOnce(&mut dyn FnMut(Slot, bool)),
+) {
+    let mut uses = Vec::new();
+    visit_slots(&mut |slot, writes| uses.push((slot as usize, writes)));
+    for (slot, writes) in uses.into_iter().rev() {
+        if slot < live.len() {
+            live.set(slot, !writes);
+        }
+    }
+}
+
+struct Lowering<'a> {
+    function: &'a FunctionCode,
+    /// See [`swapped_addresses`].
+    swapped: Vec<(Input, i64)>,
+    /// The slot of each constant.
+    constants: BTreeMap<u64, Slot>,
+    code: SimtCode,
+}
+
+impl Lowering<'_> {
+    /// A block that still names its successors by their numbers, and has no live slots.
+    fn block(&mut self, id: BlockId) -> Block {
+        let block = &self.function.blocks[id as usize];
+        let shuffle = relative_shuffle(block);
+        let mut steps = Vec::new();
+        let mut index = 0;
+        while let Some(op) = block.ops.get(index) {
+            let rest = &block.ops[index..];
+            let is_store = |op: &Op| matches!(op, Op::Store { .. });
+            let atomic = match op {
+                Op::Load { at, .. } if at.is_atomic => rest.iter().position(is_store),
+                _ => None,
+            };
+            steps.push(match (atomic, shuffle) {
+                (Some(last), _) => {
+                    let parts = rest[..=last].iter().map(|op| self.operation(op)).collect();
+                    self.step(Kind::Atomic(parts), U64, 0, &[])
+                }
+                (None, Some(shuffle)) if shuffle.select == index => self.step(
+                    Kind::Compute(Operation::Move),
+                    U32,
+                    shuffle.to,
+                    &[shuffle.distance],
+                ),
+                _ => self.operation(op),
+            });
+            index += 1 + atomic.unwrap_or(0);
+        }
+        let cost = match block.redundant {
+            true => block.cost.instructions(),
+            false => block.cost.0,
+        };
+        Block {
+            id,
+            cost: PackedCounts(cost),
+            redundant_flops: PackedCounts(block.cost.0 - cost),
+            retries: self.retries(block),
+            steps,
+            end: match block.end {
+                Terminator::Jump(next) => End::Jump(next),
+                Terminator::Branch(predicate, ways) => End::Branch(predicate, ways),
+                Terminator::Pause(stop, next) => End::Stop(stop, next),
+                Terminator::Finish(stop) => End::Stop(stop, id),
+            },
+            synchronisation: self.synchronisation(block, shuffle.map(|shuffle| shuffle.operation)),
+            live_at_start: FixedBitSet::new(),
+            live_at_end: FixedBitSet::new(),
+        }
+    }
+
+    /// See [`Block::retries`]. Lanes in lockstep do make each other fail.
+    fn retries(&self, block: &BasicBlock) -> bool {
+        let reads_swapped = |op: &Op| match op {
+            Op::Load { at, .. } => self.swapped.contains(&(at.base, at.offset)),
+            _ => false,
+        };
+        self.function.mode == LaneMode::Independent && block.ops.iter().any(reads_swapped)
+    }
+
+    /// The step for the shuffle or vote that ends `block`, if one does.
+    fn synchronisation(
+        &mut self,
+        block: &BasicBlock,
+        operation: Option<Operation>,
+    ) -> Option<Step> {
+        let [result, contribution, target] = [
+            LaneField::Result,
+            LaneField::Contribution,
+            LaneField::Target,
+        ]
+        .map(|field| self.code.field(field));
+        let Terminator::Pause(Stop::WarpSync(synchronisation), _) = block.end else {
+            return None;
+        };
+        let pairs = match synchronisation {
+            WarpOp::Vote => {
+                return Some(self.step(Kind::Vote, U32, result, &[Input::Register(contribution)]));
+            }
+            WarpOp::Shuffle => [[result, contribution]].into(),
+            WarpOp::Exchange(exchange) => {
+                let slots = self.function.exchanges[exchange as usize].iter();
+                slots.map(|&slot| [slot; 2]).collect()
+            }
+            WarpOp::SyncOnly | WarpOp::UniformCall(_) => return None,
+        };
+        Some(self.step(
+            Kind::Shuffle(operation, pairs),
+            U64,
+            0,
+            &[Input::Register(target)],
+        ))
+    }
+
+    fn operation(&mut self, op: &Op) -> Step {
+        let (ty, to, from) = match *op {
+            Op::Compute {
+                operation,
+                ty,
+                to,
+                from,
+            } => return self.step(Kind::Compute(operation), ty, to, &from),
+            Op::Load { ty, to, at } => return self.step(Kind::Load(at), ty, to, &[at.base]),
+            Op::Store { ty, from, at } => {
+                return self.step(Kind::Store(at), ty, 0, &[at.base, from]);
+            }
+            Op::ReadField { field, to } => {
+                let read = &mut self.code.special_registers;
+                if LaneField::SPECIAL_REGISTERS.contains(&field) && !read.contains(&field) {
+                    read.push(field);
+                }
+                (U64, to, Input::Register(self.code.field(field)))
+            }
+            Op::WriteField { field, ty, from } => {
+                self.code.has_result |= field == LaneField::Result;
+                (ty, self.code.field(field), from)
+            }
+            Op::SetArgument { index, ty, from } => {
+                (ty, self.code.registers + PARAMETERS + index, from)
+            }
+        };
+        self.step(Kind::Compute(Operation::Move), ty, to, &[from])
+    }
+
+    fn step(&mut self, kind: Kind, ty: Type, to: Slot, from: &[Input]) -> Step {
+        let from = [0, 1, 2]
+            .map(|index| self.slot(from.get(index).copied().unwrap_or(Input::Constant(0))));
+        self.code.step_count += 1;
+        let number = self.code.step_count - 1;
+        Step {
+            kind,
+            ty,
+            from,
+            to,
+            number,
+        }
+    }
+
+    fn slot(&mut self, input: Input) -> Slot {
+        match input {
+            Input::Register(register) => register,
+            Input::Constant(word) => *self.constants.entry(word).or_insert_with(|| {
+                self.code.constants.push(word);
+                self.code.types.push(U64);
+                self.code.types.len() as Slot - 1
+            }),
+        }
+    }
+}

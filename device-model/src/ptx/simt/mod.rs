@@ -1,0 +1,186 @@
+//! The SIMT engine: runs the lanes of a warp together, one operation at a time, as a GPU does.
+//!
+//! The [interpreter](super::interpreter) and the [JIT](super::jit) run one lane at a time, which
+//! repeats for each lane what is the same in all. So where many lanes stand in the same function,
+//! the scheduler *gathers* their registers from their frames and hands the warp to this engine. The
+//! warp stays here from turn to turn, through branches, calls, shuffles and barriers. It *leaves*
+//! for anything rarer, or once too few of its lanes run together: each lane then runs to its next
+//! stop, and its registers are *scattered* to its frames.
+//!
+//! Lanes that run together access memory in another order than lanes that run in turn. So this
+//! engine serves whichever [`Engine`] is chosen, which only decides whether its code is compiled,
+//! and when a warp comes and leaves depends only on what its own lanes have done.
+//!
+//! | Module | Its part |
+//! |---|---|
+//! | [`code`], [`step`], [`lower`], [`idioms`], [`order`] | The form in which a function runs here |
+//! | [`registers`] | Keep a register as a formula, or as a word for each lane |
+//! | [`arithmetic`], [`shuffles`], [`accesses`], [`private`] | Interpret one step for many lanes |
+//! | [`group`], [`counting`] | Run lanes that stand at the same block, until they part or stop |
+//! | [`observations`], [`compiled`] | Compile a hot function for what the interpreter has seen |
+//! | [`calls`], [`control`] | Choose the lanes that run next, and handle their stops |
+//! | [`pace`], [`transfer`] | Decide when to gather and scatter, and do so |
+
+mod accesses;
+mod arithmetic;
+mod calls;
+mod code;
+#[cfg_attr(not(feature = "jit"), path = "not_compiled.rs")]
+mod compiled;
+mod control;
+mod counting;
+mod group;
+mod idioms;
+mod lower;
+mod observations;
+mod order;
+mod pace;
+mod private;
+mod registers;
+mod shuffles;
+mod step;
+mod transfer;
+
+use micsim_sim_core::{Engine, Work};
+
+use super::access::AccessBuffer;
+use super::code::{Call, LaneField};
+use super::program::Program;
+use super::sites::Site;
+use super::warp::{BarrierArrival, LANES, Warp};
+use crate::memory::Memory;
+use calls::{Activation, Functions};
+use pace::Pace;
+use private::PrivateWords;
+use registers::Register;
+pub(super) use transfer::{FirstCall, LaneFrames};
+
+/// With fewer lanes than this, compiled code for one lane at a time is faster.
+pub(super) const MIN_LANES: u32 = 8;
+
+/// What the engine keeps for an image.
+pub(super) struct Simt {
+    functions: Functions,
+    private: PrivateWords,
+    /// The path of each lane in the last run, if a probe follows the warp.
+    pub(super) paths: [Vec<u64>; LANES],
+    /// The instructions of each lane in the last run.
+    pub(super) instructions: [u64; LANES],
+}
+
+/// What the scheduler lends to the engine for one run.
+pub(super) struct SimtState<'a> {
+    pub(super) program: &'a mut Program,
+    pub(super) warp: &'a mut Warp,
+    pub(super) memory: &'a mut Memory,
+    pub(super) accesses: &'a mut AccessBuffer,
+    /// The launch's counts, to which the run adds.
+    pub(super) work: &'a mut Work,
+    /// Whether a probe follows the warp's paths.
+    pub(super) is_followed: bool,
+    /// Whether a probe hears where lanes synchronise.
+    pub(super) reports_syncs: bool,
+    /// Whether the warp must leave at once.
+    pub(super) must_leave: bool,
+}
+
+/// Why the engine returned to the scheduler, unless it was for a fault.
+pub(super) enum SimtExit {
+    /// The probe is due a batch of accesses. The turn goes on.
+    BatchFull,
+    /// These lanes have synchronised, and the probe must hear of that. The turn goes on.
+    Synchronised(u32),
+    TurnOver,
+    Barrier(BarrierArrival),
+    /// Lane 0 is to make this call for all lanes, on another engine.
+    UniformCall(Call),
+    /// Each lane stands at a stop that has not been handled, and must be scattered.
+    Left {
+        ends_turn: bool,
+    },
+}
+
+/// What the engine keeps for one warp of the running team.
+pub(super) struct SimtWarp {
+    /// The calls that the lanes are in, from the one in which they were gathered. Empty while the
+    /// warp is not here.
+    #[expect(clippy::vec_box, reason = "a call moves between this stack and a pool")]
+    calls: Vec<Box<Activation>>,
+    /// The lanes that the others wait for when they synchronise.
+    alive: u32,
+    /// Whether a lane that returns from the first of `calls` is no longer waited for.
+    ends_on_return: bool,
+    /// The special registers, by their [`LaneField`].
+    special_registers: Box<[Register]>,
+    /// Whether lane 0 is making a [uniform call](SimtExit::UniformCall).
+    is_parked: bool,
+    /// Whether the scheduler has left a result in the lanes' fields.
+    has_result: bool,
+    pace: Pace,
+}
+
+impl Default for SimtWarp {
+    fn default() -> Self {
+        Self {
+            calls: Vec::new(),
+            alive: 0,
+            ends_on_return: false,
+            special_registers: vec![Register::default(); LaneField::COUNT].into(),
+            is_parked: false,
+            has_result: false,
+            pace: Pace::default(),
+        }
+    }
+}
+
+impl SimtWarp {
+    /// Whether the warp's next step is this engine's.
+    #[inline]
+    pub(super) fn is_running(&self) -> bool {
+        !self.calls.is_empty() && !self.is_parked
+    }
+
+    /// Takes a chance to gather the warp, unless it is here or its last stays were too short.
+    #[inline]
+    pub(super) fn takes_chance(&mut self) -> bool {
+        self.pace.takes_chance() && self.calls.is_empty()
+    }
+
+    /// Notes that a uniform call from the frame at `depth` has returned.
+    #[inline]
+    pub(super) fn uniform_call_returned(&mut self, depth: usize) {
+        if self.calls.last().is_some_and(|call| call.depth == depth) {
+            self.is_parked = false;
+        }
+    }
+
+    /// Where the innermost frame starts among a lane's frames, and its variant.
+    pub(super) fn innermost_frame(&self) -> Option<(usize, usize)> {
+        let call = self.calls.last()?;
+        Some((call.depth, call.code.variant))
+    }
+
+    /// The user's line at which the lanes stand, while the warp [is running](Self::is_running).
+    pub(super) fn user_site(&self, program: &Program) -> Option<Site> {
+        let call = self.calls.last().filter(|_| !self.is_parked)?;
+        Some(call.user_site(program))
+    }
+}
+
+impl Simt {
+    pub(super) fn new(engine: Engine) -> Self {
+        Self {
+            functions: Functions::new(engine),
+            private: PrivateWords::default(),
+            paths: Default::default(),
+            instructions: [0; LANES],
+        }
+    }
+
+    /// Prepares `warp` for a new team.
+    pub(super) fn restart(&mut self, warp: &mut SimtWarp) {
+        self.functions.recycle(warp.calls.drain(..));
+        warp.is_parked = false;
+        warp.pace = Pace::default();
+    }
+}

@@ -1,0 +1,126 @@
+//! What the SIMT interpreter has seen of a function, for which the function is then compiled.
+//!
+//! Observations only decide how fast a function runs. Compiled code tests each before it relies on
+//! it, and leaves all else to the interpreter, which adds to them.
+
+use std::collections::BTreeMap;
+
+use super::code::{Rank, SimtCode};
+use super::registers::{Register, Slot};
+
+/// How the running lanes hold their values in a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    /// As a formula with this stride. A predicate of stride 0 holds in all lanes or in none.
+    Affine(u64),
+    /// As a word for each lane.
+    Varying,
+}
+
+impl Form {
+    pub(super) const UNIFORM: Self = Self::Affine(0);
+}
+
+/// The form of each live register.
+pub(super) type Forms = BTreeMap<Slot, Form>;
+
+/// Makes `forms` also cover a register that has `form`. Returns whether that has changed them.
+pub(super) fn widen(forms: &mut Forms, slot: Slot, form: Form) -> bool {
+    let wider = match forms.get(&slot) {
+        Some(&known) if known != form => Form::Varying,
+        _ => form,
+    };
+    forms.insert(slot, wider) != Some(wider)
+}
+
+/// What a step has done that its operands' forms do not show.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Seen {
+    /// The step has accessed a [private word](super::private) that was the same in all lanes.
+    pub(super) private: bool,
+    /// Private words have differed between lanes, or a formula has wrapped around among them.
+    pub(super) irregular: bool,
+}
+
+impl Seen {
+    pub(super) fn of_private_access(is_uniform: bool) -> Self {
+        Self {
+            private: is_uniform,
+            irregular: !is_uniform,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct BlockObservations {
+    pub(super) visits: u32,
+    /// The forms with which lanes have started the block.
+    pub(super) forms: Forms,
+    /// Whether lanes have parted at the block's branch.
+    pub(super) parts: bool,
+}
+
+pub(super) struct Observations {
+    pub(super) blocks: Vec<BlockObservations>,
+    /// By the steps' numbers.
+    pub(super) steps: Vec<Seen>,
+    /// The steps in the blocks that have been visited.
+    pub(super) visited_steps: u64,
+    /// The steps that have been interpreted since the function was last compiled.
+    pub(super) interpreted: u64,
+    /// Whether anything new has been seen since then.
+    pub(super) has_news: bool,
+}
+
+/// The forms at a block are noted at so many visits, and whenever compiled code declines them.
+const OBSERVED_VISITS: u32 = 4;
+
+impl Observations {
+    pub(super) fn new(code: &SimtCode) -> Self {
+        Self {
+            blocks: vec![BlockObservations::default(); code.blocks.len()],
+            steps: vec![Seen::default(); code.step_count],
+            visited_steps: 0,
+            interpreted: 0,
+            has_news: false,
+        }
+    }
+
+    /// Notes that `lanes` are about to run a block on the interpreter.
+    pub(super) fn visit(
+        &mut self,
+        code: &SimtCode,
+        rank: Rank,
+        registers: &[Register],
+        lanes: u32,
+        was_declined: bool,
+    ) {
+        let (block, seen) = (&code.blocks[rank as usize], &mut self.blocks[rank as usize]);
+        let steps = block.steps.len() as u64 + 1;
+        self.interpreted += steps;
+        if seen.visits == 0 {
+            self.visited_steps += steps;
+            self.has_news = true;
+        }
+        seen.visits = seen.visits.saturating_add(1);
+        if seen.visits <= OBSERVED_VISITS || was_declined {
+            for slot in block.live_at_start.ones() {
+                let formula = registers[slot].fitted_formula(code.types[slot], lanes);
+                let form = formula.map_or(Form::Varying, |formula| Form::Affine(formula.stride));
+                self.has_news |= widen(&mut seen.forms, slot as Slot, form);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_step(&mut self, number: usize, seen: Seen) {
+        let known = &mut self.steps[number];
+        self.has_news |= seen.private & !known.private | seen.irregular & !known.irregular;
+        known.private |= seen.private;
+        known.irregular |= seen.irregular;
+    }
+
+    pub(super) fn note_parting(&mut self, rank: Rank) {
+        self.has_news |= !std::mem::replace(&mut self.blocks[rank as usize].parts, true);
+    }
+}

@@ -1,0 +1,229 @@
+//! A register of one call of a function, for all lanes of a warp.
+//!
+//! Most values are the same in all lanes, or grow by equal steps from lane to lane, as the counter
+//! of a vector loop and its addresses do. Such a value is kept as an [`Affine`] formula, on which an
+//! operation costs no more than on one lane. Any other value is kept as a word for each lane.
+//!
+//! Where lanes have diverged, a register can have its formula for some lanes and words for others.
+//! The bits of a word beyond its register's width mean nothing. A predicate is a set of lanes.
+
+use micsim_ptx::Type;
+
+use super::step::{is_integer, narrowed};
+use crate::ptx::arithmetic::extend;
+use crate::ptx::warp::{LANES, lanes_in};
+
+/// An index into the registers of a call.
+pub(super) type Slot = u32;
+
+/// A word for each lane.
+pub(super) type Words = [u64; LANES];
+
+/// The value `base + lane * stride`, which wraps around.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(super) struct Affine {
+    pub(super) base: u64,
+    pub(super) stride: u64,
+}
+
+impl Affine {
+    /// The number of each lane.
+    pub(super) const LANE: Self = Self { base: 0, stride: 1 };
+
+    #[inline]
+    pub(super) fn uniform(base: u64) -> Self {
+        Self { base, stride: 0 }
+    }
+
+    /// The formula that gives `word` for `lane`.
+    #[inline]
+    pub(super) fn through(lane: usize, word: u64, stride: u64) -> Self {
+        let base = word.wrapping_sub(stride.wrapping_mul(lane as u64));
+        Self { base, stride }
+    }
+
+    #[inline]
+    pub(super) fn at(self, lane: usize) -> u64 {
+        self.base
+            .wrapping_add(self.stride.wrapping_mul(lane as u64))
+    }
+
+    #[inline]
+    pub(super) fn plus(self, constant: u64) -> Self {
+        let base = self.base.wrapping_add(constant);
+        Self { base, ..self }
+    }
+}
+
+/// The lowest and the highest of some lanes.
+#[inline]
+pub(super) fn ends_of(lanes: u32) -> [usize; 2] {
+    [
+        lanes.trailing_zeros() as usize % LANES,
+        (lanes | 1).ilog2() as usize,
+    ]
+}
+
+/// Compiled code reaches the formula's base and the words by their offsets.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(super) struct Register {
+    pub(super) words: Words,
+    /// For a predicate, the base is the set of lanes in which it holds.
+    pub(super) formula: Affine,
+    /// The lanes for which `formula` holds. For all others `words` do.
+    pub(super) affine: u32,
+}
+
+impl Default for Register {
+    fn default() -> Self {
+        Self {
+            words: [0; LANES],
+            formula: Affine::default(),
+            affine: u32::MAX,
+        }
+    }
+}
+
+impl Register {
+    /// The register's formula, if that holds for all `lanes`.
+    #[inline]
+    pub(super) fn affine(&self, lanes: u32) -> Option<Affine> {
+        (lanes & !self.affine == 0).then_some(self.formula)
+    }
+
+    /// The formula of `lanes` in a register of type `ty`, if one is known. A predicate's is 0 or 1.
+    #[inline]
+    pub(super) fn known_formula(&self, ty: Type, lanes: u32) -> Option<Affine> {
+        if ty == Type::Predicate {
+            let holds = self.predicate() & lanes;
+            return (holds == 0 || holds == lanes).then_some(Affine::uniform((holds != 0).into()));
+        }
+        let Affine { base, stride } = self.affine(lanes)?;
+        let stride = narrowed(ty, stride);
+        (stride == 0 || is_integer(ty)).then_some(Affine { base, stride })
+    }
+
+    /// The formula with this stride that gives the values of `lanes`, if one does.
+    #[inline]
+    pub(super) fn formula_with(&self, stride: u64, ty: Type, lanes: u32) -> Option<Affine> {
+        match self.known_formula(ty, lanes) {
+            Some(formula) if formula.stride == stride => return Some(formula),
+            _ if ty == Type::Predicate => return None,
+            _ => {}
+        }
+        let [first, last] = ends_of(lanes);
+        let formula = Affine::through(first, self.word(first), stride);
+        let fits = |lane| narrowed(ty, self.word(lane) ^ formula.at(lane)) == 0;
+        (fits(last) && lanes_in(lanes).all(fits)).then_some(formula)
+    }
+
+    /// A formula that gives the values of `lanes`, if one is known or the lowest two lanes show one.
+    #[inline]
+    pub(super) fn fitted_formula(&self, ty: Type, lanes: u32) -> Option<Affine> {
+        self.known_formula(ty, lanes).or_else(|| {
+            let [first, _] = ends_of(lanes);
+            let stride = match is_integer(ty) && lanes >> first & 2 != 0 {
+                true => narrowed(ty, self.word(first + 1).wrapping_sub(self.word(first))),
+                false => 0,
+            };
+            self.formula_with(stride, ty, lanes)
+        })
+    }
+
+    /// The value of `lanes` in a register of type `ty`, if they all have the same.
+    #[inline]
+    pub(super) fn common_value(&self, ty: Type, lanes: u32) -> Option<u64> {
+        Some(extend(ty, self.formula_with(0, ty, lanes)?.base))
+    }
+
+    #[inline]
+    pub(super) fn word(&self, lane: usize) -> u64 {
+        if self.affine >> lane & 1 == 1 {
+            self.formula.at(lane)
+        } else {
+            self.words[lane]
+        }
+    }
+
+    /// The value of one lane, extended as the register's type `ty` says.
+    #[inline]
+    pub(super) fn value(&self, ty: Type, lane: usize) -> u64 {
+        match ty {
+            Type::Predicate => (self.predicate() >> lane & 1).into(),
+            _ => extend(ty, self.word(lane)),
+        }
+    }
+
+    /// Has `lanes` keep their values as words.
+    #[inline]
+    pub(super) fn expand(&mut self, lanes: u32) {
+        for lane in lanes_in(lanes & self.affine) {
+            self.words[lane] = self.formula.at(lane);
+        }
+        self.affine &= !lanes;
+    }
+
+    /// Gives `lanes` the value `formula`. Of the other lanes, only `others` keep theirs.
+    #[inline]
+    pub(super) fn set_affine(&mut self, [lanes, others]: [u32; 2], formula: Affine) {
+        if formula != self.formula {
+            self.expand(others);
+            self.formula = formula;
+        }
+        self.affine |= lanes;
+    }
+
+    /// Gives `lanes` the same value in a register of type `ty`. Only `others` keep theirs.
+    #[inline]
+    pub(super) fn set_uniform(&mut self, ty: Type, [lanes, others]: [u32; 2], word: u64) {
+        match ty {
+            Type::Predicate => self.set_predicate(lanes, (word as u32 & 1).wrapping_neg()),
+            _ => self.set_affine([lanes, others], Affine::uniform(word)),
+        }
+    }
+
+    /// Sets the value of one lane in a register of type `ty`.
+    #[inline]
+    pub(super) fn set_value(&mut self, ty: Type, lane: usize, word: u64) {
+        if ty == Type::Predicate {
+            return self.set_predicate(1 << lane, (word as u32 & 1) << lane);
+        }
+        self.affine &= !(1 << lane);
+        self.words[lane] = word;
+    }
+
+    /// Has `lanes` keep their values as a formula, if one fits. Only `others` keep theirs.
+    pub(super) fn fit(&mut self, ty: Type, [lanes, others]: [u32; 2]) {
+        if let Some(formula) = self
+            .fitted_formula(ty, lanes)
+            .filter(|_| ty != Type::Predicate)
+        {
+            self.set_affine([lanes, others], formula);
+        }
+    }
+
+    /// Copies the value that `lanes` have in another register. Only `others` keep theirs.
+    #[inline]
+    pub(super) fn copy_from(&mut self, from: &Self, [lanes, others]: [u32; 2]) {
+        match from.affine(lanes) {
+            Some(formula) => self.set_affine([lanes, others], formula),
+            None => {
+                lanes_in(lanes).for_each(|lane| self.words[lane] = from.word(lane));
+                self.affine &= !lanes;
+            }
+        }
+    }
+
+    /// The lanes in which a predicate holds.
+    #[inline]
+    pub(super) fn predicate(&self) -> u32 {
+        self.formula.base as u32
+    }
+
+    #[inline]
+    fn set_predicate(&mut self, lanes: u32, holds: u32) {
+        self.formula.base = (self.predicate() & !lanes | holds & lanes).into();
+    }
+}
