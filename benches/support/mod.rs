@@ -1,4 +1,4 @@
-//! What the benchmarks of whole processes share: building a program with GCC, and timing a command.
+//! What the benchmarks of whole processes share: building a program, and timing a command.
 
 #![expect(
     clippy::disallowed_types,
@@ -30,27 +30,46 @@ pub(crate) fn program_name(source: &str) -> &str {
     stem.to_str().expect("the name is text")
 }
 
-/// Builds a C or Fortran `source`, named from the repository's root, for offloading.
-pub(crate) fn build(source: &str, flags: &[&str]) -> PathBuf {
-    let program = scratch_file(program_name(source));
+/// The sources of a program: the file `source`, or the C files in the folder of that name.
+fn source_files(source: &str) -> Vec<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
-    let text = fs::read_to_string(&path).expect("the source exists");
-    let compiler = if source.ends_with(".c") {
-        "gcc"
-    } else {
-        "gfortran"
+    let Ok(folder) = fs::read_dir(&path) else {
+        return vec![path];
     };
-    let model = if text.contains("#pragma acc") {
-        "-fopenacc"
-    } else {
-        "-fopenmp"
+    let mut files: Vec<PathBuf> = folder
+        .map(|entry| entry.expect("the folder can be read").path())
+        .filter(|file| file.extension().is_some_and(|extension| extension == "c"))
+        .collect();
+    files.sort();
+    files
+}
+
+/// Builds `source`, a file or a folder named from the repository's root, for offloading with GCC.
+pub(crate) fn build(source: &str, flags: &[&str]) -> PathBuf {
+    let compiler = match source.rsplit_once('.') {
+        Some((_, "f90")) => "gfortran",
+        Some((_, "cpp")) => "g++",
+        _ => "gcc",
     };
-    let mut command = Command::new(compiler);
-    command
-        .args(["-O2", model, "-fno-pie", "-no-pie"])
-        .args(flags);
-    command.args(["-foffload=nvptx-none", "-foffload-options=-lm"]);
-    run(command.arg(path).args(["-lm", "-o"]).arg(&program));
+    build_with(compiler, source, flags)
+}
+
+/// Like [`build`], with this compiler.
+pub(crate) fn build_with(compiler: &str, source: &str, flags: &[&str]) -> PathBuf {
+    let program = scratch_file(&format!("{}-{compiler}", program_name(source)));
+    let files = source_files(source);
+    let text = fs::read_to_string(&files[0]).expect("the source exists");
+    let is_openacc = text.contains("#pragma acc") || text.contains("!$acc");
+    let offload_flags = run(Command::new(MICSIM)
+        .args(["flags", compiler])
+        .args(is_openacc.then_some("--openacc")));
+    run(Command::new(compiler)
+        .arg("-O2")
+        .args(offload_flags.stdout.split_whitespace())
+        .args(flags)
+        .args(files)
+        .args(["-lm", "-o"])
+        .arg(&program));
     program
 }
 
