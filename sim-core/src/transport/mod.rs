@@ -8,11 +8,13 @@
 //! A transport only delivers messages. Their simulated time comes from [`link`](crate::link), and a
 //! device reacts to nothing but messages, so every [`Transport`] gives the same results.
 
+mod backoff;
 mod inbox;
 mod threads;
 
 use std::io;
 
+pub use self::backoff::Backoff;
 use crate::address::{DeviceAddr, HostAddr};
 use crate::fault::DeviceFault;
 use crate::wire::{Reply, Request};
