@@ -17,7 +17,7 @@ use micsim_sim_core::Duration;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::connection::private_file;
+use crate::private_file::private_file;
 use crate::signals::SignalForwarding;
 use crate::{environment, launcher, procfs};
 

@@ -3,25 +3,25 @@
 //! The server cannot address the program's memory, so it commands the shim to copy bytes between
 //! that memory and the *window*, a file that both sides have open. A read of 3 MiB is three such
 //! commands, since the window holds 1 MiB. The shim obeys commands only while it waits for the
-//! reply to a request. `micsim_shim` describes the messages.
+//! reply to a request. `micsim_shim` describes the messages, and `spinning` decides which of them
+//! bypass the socket.
 //!
 //! The socket is abstract and the window is an anonymous file, so nothing is left behind however
 //! the run ends.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
+use std::time::Duration;
 
-use micsim_shim::{
-    HOST_LOG_BYTES, HOST_LOG_OFFSET, MemoryRange, Request, ShimCommand, WINDOW_BYTES,
-};
+use micsim_shim::{Mailboxes, MemoryRange, Request, ShimCommand, WINDOW_BYTES};
 use micsim_sim_core::HostAddr;
-use rustix::fs::{MemfdFlags, Mode};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::spinning::Spinning;
+use crate::window::Window;
 
 /// Why the server could not reach the program's memory.
 #[derive(Debug, thiserror::Error)]
@@ -33,16 +33,6 @@ pub(crate) enum ProgramError {
     /// The program has ended, or no longer follows the protocol.
     #[error("the program has gone: {0}")]
     Gone(#[from] io::Error),
-}
-
-/// A file in memory that only this user can open.
-pub(crate) fn private_file(name: &str) -> io::Result<File> {
-    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC)?;
-    // Under `vm.memfd_noexec` the file has no bits for execution, and may get none. The loader
-    // needs none to map a library.
-    let mode = Mode::from_raw_mode(rustix::fs::fstat(&file)?.st_mode);
-    rustix::fs::fchmod(&file, mode & Mode::RWXU)?;
-    Ok(file.into())
 }
 
 /// The socket to which the shim connects.
@@ -75,12 +65,13 @@ impl Listener {
         if peer.uid != rustix::process::geteuid() {
             return Ok(None);
         }
-        let window = private_file("micsim-window")?;
-        let greeting = ShimCommand::Window(window.as_raw_fd() as u64);
-        let connection = Connection {
+        let window = Window::new()?;
+        let greeting = ShimCommand::Window(window.descriptor() as u64);
+        let mut connection = Connection {
             socket: Arc::new(socket),
             window,
             pid: peer.pid,
+            spinning: Spinning::default(),
             attached: Default::default(),
         };
         Ok(connection.send(greeting).is_ok().then_some(connection))
@@ -97,7 +88,8 @@ impl AsFd for Listener {
 pub(crate) struct Connection {
     pub(crate) socket: Arc<UnixStream>,
     pub(crate) pid: rustix::process::Pid,
-    window: File,
+    window: Window,
+    spinning: Spinning,
     /// The ranges of the program's memory that came with the request. They lie end to end in the
     /// window, until a command overwrites it.
     attached: [MemoryRange; 3],
@@ -109,37 +101,79 @@ impl Connection {
         &mut self,
         bytes: &'a mut [u8; Request::BYTES],
     ) -> io::Result<Request<'a>> {
-        (&*self.socket).read_exact(bytes)?;
+        self.receive_bytes(bytes)?;
         let request = Request::decode(bytes).ok_or(io::ErrorKind::InvalidData)?;
         self.attached = request.attached;
+        self.spinning
+            .request_came(self.window.mailboxes(), request.caller);
         Ok(request)
+    }
+
+    fn receive_bytes(&mut self, into: &mut [u8]) -> io::Result<()> {
+        if self.spinning.take(self.window.mailboxes(), into) {
+            return Ok(());
+        }
+        (&*self.socket).read_exact(into)
+    }
+
+    pub(crate) fn mailboxes(&self) -> &Mailboxes {
+        self.window.mailboxes()
+    }
+
+    /// Has the shim sleep until the next command, if it is spinning for that.
+    pub(crate) fn send_to_sleep(&mut self) {
+        self.spinning.stop_spin(self.window.mailboxes());
+    }
+
+    /// About how long the shim has spun since this was last asked.
+    pub(crate) fn take_time_spun(&mut self) -> Duration {
+        self.spinning.take_time_spun()
     }
 
     /// The log of host computing, of this many `bytes`, that came with the request.
     pub(crate) fn host_log(&self, bytes: u64) -> io::Result<Vec<u8>> {
-        let mut log = vec![0; HOST_LOG_BYTES.min(bytes as usize)];
-        self.window.read_exact_at(&mut log, HOST_LOG_OFFSET)?;
-        Ok(log)
+        self.window.host_log(bytes)
     }
 
-    /// Sends a command that has no answer.
-    pub(crate) fn send(&self, command: ShimCommand) -> io::Result<()> {
-        (&*self.socket).write_all(&command.encode())
+    /// Sends a command, and returns whether the shim was spinning for it.
+    fn deliver(&mut self, command: ShimCommand) -> io::Result<bool> {
+        self.spinning.spin_ends();
+        let bytes = command.encode();
+        if self.mailboxes().to_shim.post(&bytes) {
+            return Ok(true);
+        }
+        (&*self.socket).write_all(&bytes).map(|()| false)
+    }
+
+    /// Sends a command that has no answer. The shim's next message will take the socket.
+    pub(crate) fn send(&mut self, command: ShimCommand) -> io::Result<()> {
+        self.deliver(command).map(drop)
+    }
+
+    /// Sends the command that ends a request, and returns whether the server listens for the next
+    /// request. If it does, it must close its mailbox before it sleeps.
+    pub(crate) fn reply(&mut self, command: ShimCommand) -> io::Result<bool> {
+        let listens = self.spinning.listen(self.window.mailboxes());
+        let by_mailbox = self.deliver(command)?;
+        self.spinning.reply_went(by_mailbox);
+        Ok(listens)
     }
 
     /// Sends a command, and waits for the shim's answer.
     pub(crate) fn ask(&mut self, command: ShimCommand) -> io::Result<u64> {
+        self.spinning.listen(self.window.mailboxes());
         self.send(command)?;
+        self.mailboxes().to_server.spin();
         let mut answer = [0; 8];
-        (&*self.socket).read_exact(&mut answer)?;
+        self.receive_bytes(&mut answer)?;
+        self.spinning.stop_unwanted_spin(self.window.mailboxes());
         Ok(u64::from_le_bytes(answer))
     }
 
-    /// Puts bytes at the start of the window for the next command, and returns their number.
-    pub(crate) fn fill_window(&mut self, bytes: &[u8]) -> io::Result<u64> {
+    /// Puts bytes at the start of the window for the next command, and returns how many fit.
+    pub(crate) fn fill_window(&mut self, bytes: &[u8]) -> u64 {
         self.attached = Default::default();
-        self.window.write_all_at(bytes, 0)?;
-        Ok(bytes.len() as u64)
+        self.window.write(bytes)
     }
 
     /// Like [`Self::ask`], for a command whose operand is the length of a text in the window.
@@ -148,7 +182,7 @@ impl Connection {
         command: fn(u64) -> ShimCommand,
         text: &[u8],
     ) -> io::Result<u64> {
-        let length = self.fill_window(text)?;
+        let length = self.fill_window(text);
         self.ask(command(length))
     }
 
@@ -160,8 +194,7 @@ impl Connection {
         if bytes > 0 {
             self.attached = Default::default();
         }
-        self.window
-            .read_exact_at(bytemuck::cast_slice_mut(&mut words), 0)?;
+        self.window.read(0, bytemuck::cast_slice_mut(&mut words));
         Ok(words)
     }
 
@@ -186,12 +219,12 @@ impl Connection {
             bytes: into.len() as u64,
         };
         if let Some(offset) = self.attached_offset(wanted) {
-            self.window.read_exact_at(into, offset)?;
+            self.window.read(offset, into);
             return Ok(into.len());
         }
         self.attached = Default::default();
         let length = self.ask(ShimCommand::Read(wanted))?.min(wanted.bytes) as usize;
-        self.window.read_exact_at(&mut into[..length], 0)?;
+        self.window.read(0, &mut into[..length]);
         Ok(length)
     }
 
@@ -207,7 +240,7 @@ impl Connection {
 
     pub(crate) fn write(&mut self, mut to: HostAddr, from: &[u8]) -> Result<(), ProgramError> {
         for piece in from.chunks(WINDOW_BYTES as usize) {
-            let bytes = self.fill_window(piece)?;
+            let bytes = self.fill_window(piece);
             let range = MemoryRange {
                 address: to.word(),
                 bytes,

@@ -2,10 +2,10 @@
 //!
 //! The program runs as a child process, and its own offload runtime does the mapping. A preloaded
 //! library, the *shim* (the `micsim-shim` crate), acts as that runtime's device plugin and sends
-//! each call over a socket to this process:
+//! each call to this process, over a socket or through shared memory:
 //!
 //! ```text
-//! program -> offload runtime -> shim -> socket -> server -> front end -> Device
+//! program -> offload runtime -> shim -> connection -> server -> front end -> Device
 //! ```
 //!
 //! The modules at the top of this crate serve any offload runtime. `child` starts the program,
@@ -37,6 +37,7 @@ mod namespaces;
 mod offload_report;
 mod pinned;
 mod poll;
+mod private_file;
 mod process;
 mod procfs;
 mod program_output;
@@ -51,6 +52,7 @@ mod shared_connection;
 mod signals;
 mod sleep;
 mod sockets;
+mod spinning;
 mod submission;
 mod symbols;
 mod threads;
@@ -58,6 +60,7 @@ mod unified;
 pub mod valgrind;
 mod watch_records;
 mod watchdog;
+mod window;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

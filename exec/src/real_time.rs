@@ -1,7 +1,7 @@
 //! The real clocks by which the server limits its patience with the program.
 //!
 //! No simulated time comes from them. They only decide when to stop waiting for a thread or a rank
-//! that might otherwise hang the run.
+//! that might otherwise hang the run, and when to stop spinning.
 
 use std::time::Duration;
 

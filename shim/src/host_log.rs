@@ -9,10 +9,11 @@
 //! Counted { thread: 0, .. }  Counted { thread: 1, .. }  PhaseEnd { woken: 1 }  the region
 //! ```
 
-use crate::message::{WINDOW_BYTES, get_words, put_words};
+use crate::mailbox::{MAILBOXES_BYTES, MAILBOXES_OFFSET};
+use crate::message::{get_words, put_words};
 
-/// Where the log lies in the window's file: past the bytes that commands use.
-pub const HOST_LOG_OFFSET: u64 = WINDOW_BYTES;
+/// Where the log lies in the window's file: past the bytes that commands use, and the mailboxes.
+pub const HOST_LOG_OFFSET: u64 = MAILBOXES_OFFSET + MAILBOXES_BYTES as u64;
 /// The most bytes that one request's log has.
 pub const HOST_LOG_BYTES: usize = 1 << 20;
 

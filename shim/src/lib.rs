@@ -12,6 +12,7 @@
 
 mod driver_messages;
 mod host_log;
+mod mailbox;
 mod message;
 pub mod mpi;
 mod settings;
@@ -26,6 +27,7 @@ mod tool_source;
 
 pub use driver_messages::{CONTEXT_ARGUMENT, LEVEL_ARGUMENT, Substitution};
 pub use host_log::{HOST_LOG_BYTES, HOST_LOG_OFFSET, HostLogEntry};
+pub use mailbox::{MAILBOXES_BYTES, MAILBOXES_OFFSET, Mailbox, Mailboxes};
 pub use message::WatchState;
 pub use message::{CallPhase, MemoryRange, Request, ShimCommand, WINDOW_BYTES, own_symbol};
 pub use settings::{Clock, ShimSettings};

@@ -1,4 +1,4 @@
-//! The messages on the socket between the shim and the server.
+//! The messages between the shim and the server.
 //!
 //! On a new connection the server first sends [`ShimCommand::Window`]. From then on the shim sends
 //! a [`Request`], and the server sends [`ShimCommand`]s until one of them ends the request. The
@@ -12,8 +12,9 @@
 //! ```
 //!
 //! Every message has a fixed size and, apart from a request's symbol, consists of little-endian
-//! 64-bit words. All other bytes pass through the *window*, a shared-memory file that belongs to
-//! the connection.
+//! 64-bit words. It travels on the connection's socket, or through a [`Mailbox`](crate::Mailbox) if
+//! its receiver is spinning. All other bytes pass through the *window*, a shared-memory file that
+//! belongs to the connection.
 
 use std::array;
 
@@ -127,7 +128,7 @@ const SYMBOL_BYTES: usize = 48;
 const REQUEST_WORDS: usize = 8 + 2 * 3 + 17;
 
 impl<'a> Request<'a> {
-    /// The size of a request on the socket.
+    /// The size of an encoded request.
     pub const BYTES: usize = SYMBOL_BYTES + 8 * REQUEST_WORDS;
 
     /// The request's bytes.
@@ -245,7 +246,7 @@ pub enum ShimCommand {
 }
 
 impl ShimCommand {
-    /// The size of a command on the socket.
+    /// The size of an encoded command.
     pub const BYTES: usize = 8 * 7;
 
     /// The command's bytes.

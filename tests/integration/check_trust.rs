@@ -99,6 +99,15 @@ fn a_crash_is_no_interruption() {
     assert_eq!(finding(&ran, "lost-device-write")["variable"], "kept");
 }
 
+/// Valgrind blocks all signals in a thread that runs, as one does that spins for its reply.
+#[test]
+fn a_watched_program_that_exits_after_quick_calls_is_not_interrupted() {
+    let options = ["--check", "--watch-host", "on"];
+    let queued = program("benches/programs/queued.c");
+    let ran = exec(&options, queued, &["50", "4", "1"]).printed("result=1");
+    assert!(!ran.stderr.contains("a signal reached"), "{}", ran.stderr);
+}
+
 /// Asserts that each case's warning promises what its twin saves, within `tolerance` of the run.
 fn promises_are_kept(cases: &[&str], tolerance: f64) {
     for protocol in ["link.protocol=direct", "link.protocol=intelmic"] {

@@ -3,11 +3,14 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
 
 use crate::exec::OPENMP;
 use crate::programs::{ENGINES, Exec, exec, program, program_with, succeed};
 
 const FAULTS: &str = "tests/programs/faults.c";
+const CONNECTION: &str = "tests/programs/connection.c";
 
 fn spawn(exec: &mut Exec) -> Child {
     exec.command
@@ -136,4 +139,59 @@ fn the_program_does_not_outlive_a_killed_simulator() {
 fn the_shared_memory_is_private() {
     let ran = exec(&[], program(OPENMP), &["windows"]).printed("on_device=1\n");
     assert_eq!(ran.stdout.lines().nth(1), Some("mode=700"));
+}
+
+#[test]
+fn overwriting_the_mailboxes_changes_nothing() {
+    let run = || Exec::new(&[], program(CONNECTION), &["scribble"]);
+    let plain = run().run().printed("result=300\n");
+    let scribbled = run().env("SCRIBBLE", "1").run().printed("result=300\n");
+    assert_eq!(scribbled.json, plain.json);
+}
+
+#[test]
+fn the_program_cannot_cut_the_shared_memory_short() {
+    exec(&[], program(CONNECTION), &["cut_short"]).printed("found=1 result=301\n");
+}
+
+/// The simulator finds the message only if it happens to be listening, and then closes the connection.
+#[test]
+fn a_forged_message_costs_the_program_its_connection_at_most() {
+    let ran = exec(&[], program(CONNECTION), &["forge"]);
+    let is_lost = ran.stderr.contains("has lost the simulator");
+    let expected = if is_lost {
+        (Some(1), 300.0)
+    } else {
+        (Some(0), 301.0)
+    };
+    assert_eq!((ran.status, ran.figure("/entries/run")), expected);
+}
+
+#[test]
+fn a_program_that_closes_its_descriptors_ends_at_its_next_call() {
+    let ran = exec(&[], program(CONNECTION), &["close_all"]).said("has lost the simulator");
+    assert_eq!((ran.status, ran.figure("/entries/run")), (Some(1), 300.0));
+}
+
+/// Whether the main thread of a process falls asleep. The wait is only limited so that a failure ends.
+fn falls_asleep(pid: &str) -> bool {
+    (0..6000).any(|_| {
+        thread::sleep(Duration::from_millis(10));
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        stat.rsplit_once(") ").unwrap().1.starts_with('S')
+    })
+}
+
+#[test]
+fn each_side_sleeps_while_it_waits_long_for_the_other() {
+    let mut exec = Exec::new(&[], program(CONNECTION), &["idle"]);
+    let mut child = spawn(&mut exec);
+    let pid = first_line(&mut child);
+    let simulator_sleeps = falls_asleep(&child.id().to_string());
+    writeln!(child.stdin.as_mut().unwrap()).unwrap();
+    assert_eq!(first_line(&mut child), "running\n");
+    let program_sleeps = falls_asleep(pid.trim());
+    kill("TERM", child.id());
+    child.wait().unwrap();
+    assert_eq!((simulator_sleeps, program_sleeps), (true, true));
 }

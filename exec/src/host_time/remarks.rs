@@ -16,7 +16,7 @@ use rustix::process::Pid;
 /// program takes to start.
 const HINTED_SHARE: f64 = 0.1;
 const LEAST_HINTED_WORK: Duration = Duration::from_micros(25_000);
-/// An upper bound on the user time that the shim spends on one request.
+/// An upper bound on the user time that the shim spends on one request, apart from spinning.
 const REQUEST_COST: Duration = Duration::from_micros(10);
 
 /// The functions with which programs time themselves, apart from `omp_get_wtime`: how each one's
@@ -43,6 +43,8 @@ pub(crate) struct Remarks {
     /// Whether a process has used a device, and has not reported its computing.
     any_unmetered_offloader: bool,
     pub(crate) requests: u64,
+    /// The user time in which the shim has only waited for the server.
+    pub(crate) time_spun: std::time::Duration,
     inspected: BTreeSet<PathBuf>,
     other_clocks: BTreeSet<&'static str>,
     has_openacc: bool,
@@ -135,7 +137,9 @@ impl Remarks {
     ) -> Vec<String> {
         let mut hints = Vec::new();
         let user_time = user_time.unwrap_or_default();
-        let work = user_time - user_time.min(REQUEST_COST * self.requests);
+        let in_shim =
+            REQUEST_COST * self.requests + Duration::from_secs(self.time_spun.as_secs_f64());
+        let work = user_time - user_time.min(in_shim);
         let is_real_share = work >= LEAST_HINTED_WORK && work >= simulated.scaled(HINTED_SHARE);
         if mode == HostTime::None && is_real_share {
             hints.push(format!(

@@ -16,8 +16,8 @@ use super::image::descriptor::{self, Descriptor, Entry};
 use super::obstacle::Obstacle;
 use super::state::RegisteredImage;
 use super::versions::Llvm;
-use crate::connection::private_file;
 use crate::mirror::{Construct, MapCall, MapItem};
+use crate::private_file::private_file;
 use crate::procfs;
 
 /// The largest block that libomptarget pools, unless its environment says otherwise.

@@ -30,7 +30,7 @@ impl CallContext<'_, '_> {
     /// libgomp ends a card when the program exits, which it may do from a signal's handler.
     pub(super) fn card_finished(&mut self) {
         self.process.has_finished = true;
-        if interruption::is_in_signal_handler(self.caller.process.pid) {
+        if interruption::is_in_signal_handler(self.caller.connection) {
             interruption::report(self.caller.runtime);
         }
     }

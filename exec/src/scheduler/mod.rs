@@ -187,7 +187,7 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                     // The server closes the connection when it finds it hung up.
                     let _ = socket.shutdown(Shutdown::Both);
                 }
-            } else if !self.move_time_on() && !self.end_standstill() {
+            } else if !self.move_time_on() && !self.end_standstill(sockets) {
                 return Needs::AnotherLook;
             }
         }
@@ -212,12 +212,12 @@ impl<'a, 'r> Scheduler<'a, 'r> {
                 && self.is_at_rest(pid, sockets)
             {
                 let held = self.held.swap_remove(index);
-                self.reply(held);
+                self.reply(held, sockets);
             }
         }
     }
 
-    fn reply(&mut self, held: HeldThread) {
+    fn reply(&mut self, held: HeldThread, sockets: &mut Sockets) {
         if let Some(process) = self.processes.get_mut(&held.pid()) {
             process.sleep.reply_went();
             if matches!(held.kind, RequestKind::Offload) {
@@ -237,8 +237,8 @@ impl<'a, 'r> Scheduler<'a, 'r> {
         }
         if let Stage::Reply { command, closed } = held.stage {
             self.session.queues.recycle(closed);
-            // A connection that fails here has hung up, which the server will find.
-            let _ = held.connection.lock().send(command);
+            sockets.reply(&held.connection, command);
+            self.session.host.remarks.time_spun += held.connection.lock().take_time_spun();
         }
     }
 

@@ -16,6 +16,7 @@ use crate::process::{Occupation, Process};
 use crate::real_time;
 use crate::session::Session;
 use crate::shared_connection::SharedConnection;
+use crate::sockets::Sockets;
 
 /// The real time for which a deadlock must last, if something unseen might still end it.
 const PATIENCE_WITH_A_DEADLOCK: RealDuration = RealDuration::from_secs(10);
@@ -72,7 +73,7 @@ impl Scheduler<'_, '_> {
     }
 
     /// Acts when no thread is due and the timeline is empty. Returns whether a step is possible now.
-    pub(super) fn end_standstill(&mut self) -> bool {
+    pub(super) fn end_standstill(&mut self, sockets: &mut Sockets) -> bool {
         self.launches.give_up_overdue();
         let mut may_poll = false;
         let mut waiting = BTreeSet::new();
@@ -92,13 +93,13 @@ impl Scheduler<'_, '_> {
         let has_lasted = now - *self.standstill_since.get_or_insert(now);
         let is_deadlocked = deadlock.is_certain || has_lasted >= PATIENCE_WITH_A_DEADLOCK;
         if is_deadlocked {
-            self.abort(&deadlock);
+            self.abort(&deadlock, sockets);
         }
         is_deadlocked
     }
 
     /// Makes a deadlock the run's error, and has its ranks end.
-    fn abort(&mut self, deadlock: &Deadlock) {
+    fn abort(&mut self, deadlock: &Deadlock, sockets: &mut Sockets) {
         let is_stuck = |held: &mut HeldThread| {
             matches!(held.kind, RequestKind::Mpi(_)) && deadlock.processes.contains(&held.process())
         };
@@ -127,7 +128,7 @@ impl Scheduler<'_, '_> {
                 command: ShimCommand::Return(ABORT),
                 closed: Vec::new(),
             };
-            self.reply(held);
+            self.reply(held, sockets);
         }
     }
 

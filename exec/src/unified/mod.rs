@@ -200,10 +200,8 @@ impl SharedHostMemory for LaunchMemory {
             let in_turn = Vec::from_iter(pairs.flat_map(|(old, new)| [old, new])).concat();
             let bytes = new.len() as u64;
             let command = ShimCommand::WriteChanges(MemoryRange { address, bytes });
-            let filled = connection.fill_window(&in_turn);
-            filled
-                .and_then(|_| connection.ask(command))
-                .map_err(ProgramError::Gone)?;
+            connection.fill_window(&in_turn);
+            connection.ask(command).map_err(ProgramError::Gone)?;
         }
         lock(&self.state).rehash(to, new);
         Ok(())

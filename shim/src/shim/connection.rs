@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::mem::ManuallyDrop;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::FileExt;
@@ -15,7 +15,8 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::{process, ptr};
 
-use super::{c, exit_with_error, idle, mappers, settings, unified, watch};
+use super::channel::{Channel, MappedMailboxes};
+use super::{c, exit_with_error, mappers, settings, unified, watch};
 use crate::message::{MemoryRange, Request, ShimCommand, WINDOW_BYTES, own_symbol};
 
 /// The pool of idle connections. It has no lock, because a `fork` could leave a lock held.
@@ -84,8 +85,8 @@ pub(super) fn send(mut request: Request, sender: &dyn Sender) -> Result<u64, CSt
 
 /// Sends a request that has no reply.
 pub(super) fn notify(request: &Request) {
-    let sent = Connection::take().and_then(|mut connection| {
-        connection.socket.write_all(&request.encode())?;
+    let sent = Connection::take().and_then(|connection| {
+        connection.channel().notify(&request.encode())?;
         connection.return_to_pool();
         Ok(())
     });
@@ -188,6 +189,7 @@ enum RequestEnd {
 struct Connection {
     socket: UnixStream,
     window: File,
+    mailboxes: Option<MappedMailboxes>,
 }
 
 impl Connection {
@@ -242,14 +244,25 @@ impl Connection {
             .ok_or_else(|| io::Error::other("MICSIM_SERVER is not in its environment"))?;
         let mut socket =
             UnixStream::connect_addr(&SocketAddr::from_abstract_name(&settings.socket)?)?;
-        let ShimCommand::Window(descriptor) = receive(&mut socket)? else {
+        let mut greeting = [0; ShimCommand::BYTES];
+        socket.read_exact(&mut greeting)?;
+        let Some(ShimCommand::Window(descriptor)) = ShimCommand::decode(&greeting) else {
             return Err(io::ErrorKind::InvalidData.into());
         };
         let path = format!("/proc/{}/fd/{descriptor}", settings.server);
+        let window = File::options().read(true).write(true).open(path)?;
         Ok(Self {
             socket,
-            window: File::options().read(true).write(true).open(path)?,
+            mailboxes: MappedMailboxes::new(&window),
+            window,
         })
+    }
+
+    fn channel(&self) -> Channel<'_> {
+        Channel {
+            socket: &self.socket,
+            mailboxes: self.mailboxes.as_ref(),
+        }
     }
 
     /// Sends `request` with its attached memory, and obeys commands until one ends the request.
@@ -261,11 +274,11 @@ impl Connection {
             used += range.bytes;
         }
         sender.prepare(request, &self.window);
-        self.socket.write_all(&request.encode())?;
+        let channel = self.channel();
+        channel.send(&request.encode())?;
         sender.sent();
         loop {
-            idle::wait_for(&self.socket, request.thread);
-            let answer = match receive(&mut self.socket)? {
+            let answer = match channel.receive(request.thread)? {
                 ShimCommand::Return(result) => return Ok(RequestEnd::Return(result)),
                 ShimCommand::Fatal(text) => return Ok(RequestEnd::Fatal(self.c_string(text)?)),
                 ShimCommand::ReverseOffload(arguments) => {
@@ -273,7 +286,7 @@ impl Connection {
                 }
                 command => self.execute(command)?,
             };
-            self.socket.write_all(&answer.to_le_bytes())?;
+            channel.send(&answer.to_le_bytes())?;
         }
     }
 
@@ -363,10 +376,4 @@ impl Connection {
         text.retain(|byte| *byte != 0);
         Ok(CString::new(text)?)
     }
-}
-
-fn receive(socket: &mut UnixStream) -> io::Result<ShimCommand> {
-    let mut bytes = [0; ShimCommand::BYTES];
-    socket.read_exact(&mut bytes)?;
-    ShimCommand::decode(&bytes).ok_or(io::ErrorKind::InvalidData.into())
 }

@@ -10,6 +10,8 @@ pub(super) const POLLOUT: u16 = 4;
 
 const POLL: u64 = 7;
 const LSEEK: u64 = 8;
+const MMAP: u64 = 9;
+const MUNMAP: u64 = 11;
 const SCHED_YIELD: u64 = 24;
 const CLOCK_GETTIME: u64 = 228;
 const TGKILL: u64 = 234;
@@ -74,6 +76,32 @@ pub(super) fn is_seekable(file: u64) -> bool {
     const FROM_PRESENT_POSITION: u64 = 1;
     // SAFETY: moving by 0 bytes changes nothing.
     unsafe { system_call(LSEEK, [file, 0, FROM_PRESENT_POSITION, 0, 0, 0]) as i64 >= 0 }
+}
+
+/// Maps `bytes` of `file` from `offset` on for reading and writing, at the `preferred` address if
+/// that is free. Returns the address.
+pub(super) fn map_shared(file: u64, offset: u64, bytes: usize, preferred: u64) -> Option<usize> {
+    const READ_AND_WRITE: u64 = 3;
+    const SHARED: u64 = 1;
+    let arguments = [
+        preferred,
+        bytes as u64,
+        READ_AND_WRITE,
+        SHARED,
+        file,
+        offset,
+    ];
+    // SAFETY: without `MAP_FIXED` the call replaces no mapping.
+    usize::try_from(unsafe { system_call(MMAP, arguments) } as i64).ok()
+}
+
+/// Removes a mapping.
+///
+/// # Safety
+/// Nothing may use the memory afterwards.
+pub(super) unsafe fn unmap(address: usize, bytes: usize) {
+    // SAFETY: the caller vouches for the range.
+    unsafe { system_call(MUNMAP, [address as u64, bytes as u64, 0, 0, 0, 0]) };
 }
 
 /// Whether the word at `address` can be read, which the kernel is asked without a fault.

@@ -9,6 +9,7 @@
 
 mod c;
 mod call;
+mod channel;
 mod clocks;
 mod connection;
 mod crash;

@@ -36,7 +36,7 @@ impl Handler<'_, '_> {
             | own_symbol::CLOCK
             | own_symbol::NEXT_COMPLETION => {
                 failures.add_fatal(message);
-                let length = connection.fill_window(message.as_bytes())?;
+                let length = connection.fill_window(message.as_bytes());
                 return Ok(ShimCommand::Fatal(length));
             }
             // libgomp ends the program if an image does not load.
