@@ -123,7 +123,7 @@ impl Exec {
         let files = files.output("--patch", &self.patch);
         files.program(&self.command).prepare()?;
 
-        let mut options = self.shared.options(Transport::Threads);
+        let mut options = self.shared.options(Transport::Inline);
         let progress = ProgressLine::watch(&mut options);
         let mut runner = self.runner(options)?;
         if let Some(mode) = self.host_time.beside_devices()

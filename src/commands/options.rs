@@ -26,7 +26,7 @@ pub(super) struct SharedOptions {
     pub(super) seed: u64,
 
     /// Where the device's code runs. The results are the same [default: threads, but inline in
-    /// studies]
+    /// exec and in studies]
     #[arg(long, value_enum)]
     transport: Option<TransportName>,
 
