@@ -76,5 +76,7 @@ impl DeviceModel {
     /// [`Options::interrupt`], this stops a kernel at the same point in every run and on every engine.
     pub fn limit_rounds(&mut self, rounds: u64) {
         self.max_rounds = rounds;
+        // Only on one thread do the rounds of all teams come in their order.
+        self.options.jobs = Some(std::num::NonZeroUsize::MIN);
     }
 }

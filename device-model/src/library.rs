@@ -6,6 +6,8 @@
 //! of a function that the device has too.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::thread::available_parallelism;
 
 use micsim_sim_core::tables::{SymbolRow, TableId, TableList};
 use micsim_sim_core::wire::LINK_BIT;
@@ -103,6 +105,8 @@ impl Libraries {
             engine: options.engine,
             cache: spec.cache,
             tick: 1.0 / spec.clock.per_second(),
+            jobs: (options.jobs.or_else(|| available_parallelism().ok()))
+                .map_or(1, NonZeroUsize::get),
         };
         let mut ptx = image
             .ptx

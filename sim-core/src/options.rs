@@ -3,6 +3,7 @@
 //! A [`Machine`](crate::Machine) says what is simulated. [`Options`] say how: the seed, the faults
 //! to inject, the PTX engine and so on. Both the host runtime and each device get a copy.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -56,6 +57,9 @@ pub struct Options {
     pub transport: Transport,
     /// How devices execute PTX.
     pub engine: Engine,
+    /// The most threads on which a device runs the teams of a large PTX kernel, or `None` for one on
+    /// each core. Results and simulated times are the same.
+    pub jobs: Option<NonZeroUsize>,
     /// When the effects of queued work happen.
     pub schedule: Schedule,
     /// If set, host buffers hold no data and copies carry no payload, which saves real time and

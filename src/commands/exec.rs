@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::num::NonZeroUsize;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode, ExitStatus};
 
@@ -70,6 +71,10 @@ pub(super) struct Exec {
     #[arg(long, value_enum, default_value = "jit")]
     engine: EngineName,
 
+    /// The threads that run the teams of a large kernel. The results are the same [default: one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+
     /// Which of the program's clocks give simulated time
     #[arg(long, value_enum, default_value = "omp")]
     clock: ClockName,
@@ -90,7 +95,7 @@ pub(super) struct Exec {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum EngineName {
-    /// Compiles each function when it is first called
+    /// Compiles each function that runs for long
     Jit,
     /// The reference, and much slower
     Interpreter,
@@ -189,6 +194,7 @@ impl Exec {
     }
 
     fn runner(&self, mut options: Options) -> Result<ProgramRunner, Failure> {
+        options.jobs = self.jobs;
         options.engine = match self.engine {
             EngineName::Jit => Engine::Jit,
             EngineName::Interpreter => Engine::Interpreter,

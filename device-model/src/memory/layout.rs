@@ -90,31 +90,6 @@ impl Memory {
         self.map(&self.last_block())
     }
 
-    /// The region, for offsets that [`access`](Self::access) or [`local`](Self::local) gave.
-    #[inline]
-    pub(crate) fn region(&mut self) -> &mut [u8] {
-        &mut self.region
-    }
-
-    /// The eight bytes at an offset that has been checked. They can always be read, since a gap
-    /// follows every block.
-    #[inline]
-    pub(crate) fn read(&self, offset: usize) -> u64 {
-        bytemuck::pod_read_unaligned(&self.region[offset..offset + 8])
-    }
-
-    /// Writes the low `size` bytes of `word` at an offset that has been checked.
-    #[inline]
-    pub(crate) fn write(&mut self, offset: usize, size: usize, word: u64) {
-        let (bytes, word) = (&mut self.region[offset..], word.to_le_bytes());
-        match size {
-            8 => bytes[..8].copy_from_slice(&word),
-            4 => bytes[..4].copy_from_slice(&word[..4]),
-            2 => bytes[..2].copy_from_slice(&word[..2]),
-            _ => bytes[0] = word[0],
-        }
-    }
-
     /// The addresses of the device, live or not.
     pub(crate) fn span(&self) -> DeviceRange {
         DeviceRange::new(self.address(0), self.main_zone.span.end as u64)
@@ -144,16 +119,23 @@ impl Memory {
                 end,
                 pool: None,
                 serial: 0,
+                is_team_memory: true,
             };
-            if self.blocks.insert(end - STACK, stack).is_none() {
-                self.make_resident(end - STACK..end);
-            }
+            self.blocks.insert(end - STACK, stack);
         }
+    }
+
+    pub(super) fn locals_len(lanes: usize) -> usize {
+        lanes * LOCAL_SPACING
+    }
+
+    pub(super) fn lanes_with_locals(&self) -> usize {
+        self.locals.end.wrapping_sub(self.locals.start) / LOCAL_SPACING
     }
 
     /// Gives at least so many lanes their local memory. What it held may be lost.
     pub(crate) fn allocate_locals(&mut self, lanes: usize) -> Result<(), DeviceFault> {
-        let size = lanes * LOCAL_SPACING;
+        let size = Self::locals_len(lanes);
         if size <= self.locals.len() {
             return Ok(());
         }
@@ -166,6 +148,8 @@ impl Memory {
         let locals = self.place_in_main_zone(size).ok_or_else(no_room)?;
         let mapped = self.map(&locals);
         mapped.inspect_err(|_| self.main_zone.free(&locals))?;
+        // Blocks that were freed may have left data here, which no replica would have.
+        self.region.zero(locals.clone());
         self.locals = locals;
         self.choose_page_sizes();
         Ok(())
@@ -174,8 +158,7 @@ impl Memory {
     /// The region offset of the [`LOCAL`] bytes of a lane. Local memory is in no block, so no global
     /// address reaches it.
     pub(crate) fn local(&self, lane: usize) -> usize {
-        let start = self.locals.start + lane * LOCAL_SPACING;
-        assert!(start + LOCAL < self.locals.end, "the lane has local memory");
-        start
+        assert!(lane < self.lanes_with_locals(), "the lane has local memory");
+        self.locals.start + lane * LOCAL_SPACING
     }
 }

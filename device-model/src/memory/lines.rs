@@ -28,7 +28,8 @@ use std::ops::Range;
 use micsim_sim_core::Access;
 use rangemap::RangeSet;
 
-use super::Memory;
+use super::working_set::WorkingSet;
+use super::{FIRST_SHARED, Memory};
 
 /// The bytes in a line.
 pub(crate) const LINE: usize = 64;
@@ -47,7 +48,7 @@ const RESIDENT: u8 = u8::MAX;
 
 /// One look-up in the map of blocks validates a block's lines in an aligned chunk of this many
 /// bytes.
-const CHUNK: usize = 16 << 10;
+pub(super) const CHUNK: usize = 16 << 10;
 
 /// Once more than this many bytes have been validated, the next epoch clears the table. That bounds
 /// the real memory that the table takes.
@@ -62,18 +63,28 @@ pub(crate) struct CacheTraffic {
     pub(crate) epoch: u8,
 }
 
+impl CacheTraffic {
+    #[inline]
+    pub(crate) fn total(&self) -> u64 {
+        self.bytes[0] + self.bytes[1]
+    }
+}
+
 /// The bookkeeping for the line table. The marks themselves are in a mapping of their own.
 pub(super) struct Lines {
     pub(super) traffic: CacheTraffic,
     /// The total traffic when this epoch began.
     traffic_at_epoch_start: u64,
     /// The region offsets whose marks may be other than `UNKNOWN`, apart from resident blocks.
-    validated: RangeSet<usize>,
+    pub(super) validated: RangeSet<usize>,
     /// The bytes that have been validated since the table was last cleared.
     validated_bytes: usize,
-    /// The positions of the marks of partly allocated lines that this launch has counted. The next
-    /// launch resets them, so that it counts those lines again.
+    /// The positions of the marks of partly allocated lines that this epoch has counted. The next
+    /// epoch resets them, so that it counts those lines again.
     partial_marks: Vec<usize>,
+    /// The lines of the launch, apart from those whose marks are `first_epoch` or a later one.
+    pub(super) working_set: WorkingSet,
+    pub(super) first_epoch: u8,
 }
 
 impl Default for Lines {
@@ -88,56 +99,36 @@ impl Default for Lines {
             validated: RangeSet::new(),
             validated_bytes: 0,
             partial_marks: Vec::new(),
+            working_set: WorkingSet::default(),
+            first_epoch: COLD + 1,
         }
     }
 }
 
-/// The addresses `first`, `first + stride` and so on, as a loop visits them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Strided {
-    pub(crate) first: u64,
-    pub(crate) stride: i64,
-    /// The number of addresses, which is at least 1.
-    pub(crate) count: u64,
-}
-
 /// The part of the table that holds the marks for the region offsets `range`.
-fn entries(range: Range<usize>) -> Range<usize> {
+pub(super) fn entries(range: Range<usize>) -> Range<usize> {
     range.start / LINE * ENTRY..range.end.div_ceil(LINE) * ENTRY
 }
 
 /// The position in the table of the mark for an access at the region offset `offset`.
 #[inline]
-fn mark_position(offset: usize, access: Access) -> usize {
+pub(super) fn mark_position(offset: usize, access: Access) -> usize {
     offset / LINE * ENTRY + access as usize
-}
-
-/// The smallest of `marks`. A fold without an early exit lets the compiler vectorize the loop.
-#[inline]
-fn lowest<'a>(marks: impl Iterator<Item = &'a u8>) -> u8 {
-    marks.fold(u8::MAX, |lowest, &mark| lowest.min(mark))
-}
-
-/// Raises each mark to its floor, and returns how many marks were lower. The loop has no branch, so
-/// that the compiler can vectorize it.
-#[inline]
-fn raise_marks(marks: &mut [u8], floors: [u8; 32]) -> u64 {
-    let mut raised = 0_u8;
-    for (mark, floor) in marks.iter_mut().zip(floors) {
-        raised += u8::from(*mark < floor);
-        *mark = floor.max(*mark);
-    }
-    raised.into()
 }
 
 impl Memory {
     /// Starts a launch, with no traffic counted and an empty cache.
     pub(crate) fn reset_traffic(&mut self) {
-        for mark in self.lines.partial_marks.drain(..) {
-            self.table[mark] = UNKNOWN;
-        }
         self.lines.traffic.bytes = [0; 2];
         self.next_epoch();
+    }
+
+    /// Counts the bytes read and written that another memory has counted, between two epochs.
+    pub(crate) fn add_traffic(&mut self, bytes: [u64; 2]) {
+        for (total, bytes) in self.lines.traffic.bytes.iter_mut().zip(bytes) {
+            *total += bytes;
+            self.lines.traffic_at_epoch_start += bytes;
+        }
     }
 
     /// How many bytes from the region's start the table has marks for: a power of two. Only mapped
@@ -160,28 +151,69 @@ impl Memory {
     /// Empties the modelled cache if more than `cache` bytes have entered it in this epoch.
     #[inline]
     pub(crate) fn evict_if_full(&mut self, cache: u64) {
-        let [read, written] = self.lines.traffic.bytes;
-        if read + written - self.lines.traffic_at_epoch_start > cache {
+        if self.lines.traffic.total() - self.lines.traffic_at_epoch_start > cache {
             self.next_epoch();
         }
     }
 
     /// Empties the modelled cache. If the epoch numbers have run out, or the table has grown too
     /// large, this also clears the table and starts the numbers again.
-    fn next_epoch(&mut self) {
+    pub(super) fn next_epoch(&mut self) {
         let lines = &mut self.lines;
-        lines.traffic_at_epoch_start = lines.traffic.bytes.iter().sum();
+        for mark in lines.partial_marks.drain(..) {
+            let start = mark / ENTRY * LINE;
+            let end = start + usize::from(self.table[mark]);
+            if start < end {
+                lines.working_set.insert(start..end, mark % ENTRY);
+            }
+            self.table[mark] = UNKNOWN;
+        }
+        lines.traffic_at_epoch_start = lines.traffic.total();
         lines.traffic.epoch += 1;
         if lines.traffic.epoch == RESIDENT || lines.validated_bytes > MAX_VALIDATED {
-            lines.traffic.epoch = COLD + 1;
-            lines.validated_bytes = 0;
-            for range in std::mem::take(&mut lines.validated) {
-                self.table[entries(range.clone())].fill(UNKNOWN);
-                if self.used > MAX_VALIDATED {
-                    self.table.release(entries(range));
-                }
+            self.clear_table();
+        }
+    }
+
+    /// Resets all marks but those of resident blocks, and starts the epochs again.
+    pub(super) fn clear_table(&mut self) {
+        self.add_to_working_set(0..usize::MAX);
+        (self.lines.traffic.epoch, self.lines.first_epoch) = (COLD + 1, COLD + 1);
+        self.lines.validated_bytes = 0;
+        for range in std::mem::take(&mut self.lines.validated) {
+            self.table[entries(range.clone())].fill(UNKNOWN);
+            if self.used > MAX_VALIDATED {
+                self.table.release(entries(range));
             }
         }
+    }
+
+    /// Gives the marks from `offset` on back to the system. They must have been cleared.
+    pub(super) fn release_table_from(&mut self, offset: usize) {
+        self.table.release(entries(offset..self.covered()));
+    }
+
+    /// Sets the marks of whole lines for one kind of access.
+    fn set_marks(&mut self, offsets: Range<usize>, access: Access, mark: u8) {
+        let (entries, _) = self.table[entries(offsets)].as_chunks_mut::<ENTRY>();
+        let [kept, set] = [[u8::MAX, 0], [0, mark]].map(|[other, own]| {
+            let entry = if access == Access::Read {
+                [own, other]
+            } else {
+                [other, own]
+            };
+            u16::from_ne_bytes(entry)
+        });
+        for entry in entries {
+            *entry = (u16::from_ne_bytes(*entry) & kept | set).to_ne_bytes();
+        }
+    }
+
+    /// [`make_resident`](Self::make_resident) for one kind of access.
+    pub(super) fn make_resident_for(&mut self, block: Range<usize>, access: Access) {
+        let tail = block.end / LINE * LINE;
+        self.set_marks(block.start..tail, access, RESIDENT);
+        self.set_marks(tail..block.end, access, (block.end - tail) as u8);
     }
 
     /// Marks a block as valid and always cached, until
@@ -203,6 +235,7 @@ impl Memory {
     pub(super) fn invalidate(&mut self, block: Range<usize>) {
         let block = block.start..block.end.next_multiple_of(LINE);
         if !block.is_empty() {
+            self.add_to_working_set(block.clone());
             for validated in self.lines.validated.overlapping(&block) {
                 self.table[entries(validated.clone())].fill(UNKNOWN);
             }
@@ -217,7 +250,19 @@ impl Memory {
     pub(crate) fn access(&mut self, addr: u64, size: usize, access: Access) -> Option<usize> {
         let offset = self.aligned_offset(addr, size)?;
         let mark = self.table[mark_position(offset, access)];
-        (mark >= self.lines.traffic.epoch || self.miss(offset, size, access)).then_some(offset)
+        if mark < self.lines.traffic.epoch && !self.miss(offset, size, access) {
+            return None;
+        }
+        self.touch(offset..offset + size, access);
+        Some(offset)
+    }
+
+    /// Tells a replica of an access that has passed its check.
+    #[inline]
+    pub(super) fn touch(&mut self, offsets: Range<usize>, access: Access) {
+        if let Some(replica) = &mut self.replica {
+            replica.touch(offsets, access);
+        }
     }
 
     /// Has the effect of [`access`](Self::access) on some of the 32 elements of `size` bytes at
@@ -236,14 +281,17 @@ impl Memory {
             let highest = elements.ilog2() as usize;
             let offset = self.access(addr.wrapping_add((highest * size) as u64), size, access)?;
             let below_in_line = (offset % LINE) >> size.trailing_zeros();
-            elements &= (1 << highest.saturating_sub(below_in_line)) - 1;
+            let lower = elements & ((1 << highest.saturating_sub(below_in_line)) - 1);
+            let lowest = (elements ^ lower).trailing_zeros() as usize;
+            self.touch(offset - (highest - lowest) * size..offset + size, access);
+            elements = lower;
             first_offset = Some(offset - highest * size);
         }
         first_offset
     }
 
     #[inline]
-    fn aligned_offset(&self, addr: u64, size: usize) -> Option<usize> {
+    pub(super) fn aligned_offset(&self, addr: u64, size: usize) -> Option<usize> {
         let offset = addr.wrapping_sub(self.base) as usize;
         (offset < self.covered() && offset & (size - 1) == 0).then_some(offset)
     }
@@ -258,32 +306,35 @@ impl Memory {
         if self.table[mark] < COLD {
             return offset % LINE + size <= self.table[mark].into();
         }
-        self.table[mark] = self.lines.traffic.epoch;
-        self.lines.traffic.bytes[access as usize] += LINE as u64;
+        if self.table[mark] != RESIDENT {
+            self.table[mark] = self.lines.traffic.epoch;
+            self.lines.traffic.bytes[access as usize] += LINE as u64;
+        }
         true
     }
 
     /// Looks `offset` up in the map of blocks, and sets the marks around it if it is allocated.
     ///
     /// The partly allocated last line of a block cannot hold an epoch in its mark. Its traffic is
-    /// counted here instead, once in each launch. Uninitialized bytes get their pattern here too,
+    /// counted here instead, once in each epoch. Uninitialized bytes get their pattern here too,
     /// since later accesses go straight to the region.
     #[cold]
     fn validate(&mut self, offset: usize, access: Access) {
         if let Some(host_addr) = self.untranslate(self.base + offset as u64) {
             return self.validate_host_page(host_addr, access);
         }
-        let Some(block) = self.block_around(offset..offset + 1) else {
+        let Some(block) = self.open(offset, access) else {
             return;
         };
-        if !self.is_mapped(&block) {
-            return;
-        }
         let tail = block.end / LINE * LINE;
         let range = if offset < tail {
             let chunk = offset / CHUNK * CHUNK;
             let range = chunk.max(block.start)..tail.min(chunk + CHUNK);
-            self.table[entries(range.clone())].fill(COLD);
+            // A replica must notice the first write, even after a read.
+            match self.is_replica() {
+                true => self.set_marks(range.clone(), access, COLD),
+                false => self.table[entries(range.clone())].fill(COLD),
+            }
             range
         } else {
             let mark = mark_position(tail, access);
@@ -297,95 +348,36 @@ impl Memory {
         self.lines.validated.insert(range);
     }
 
+    /// The block at `offset`, if accesses to it count as traffic. A resident block that has no marks
+    /// yet gets them here.
+    fn open(&mut self, offset: usize, access: Access) -> Option<Range<usize>> {
+        if self.is_replica() && offset >= FIRST_SHARED {
+            return self.open_shared(offset, access);
+        }
+        let (&start, block) = self.blocks.range(..=offset).next_back()?;
+        let offsets = Some(start..block.end).filter(|offsets| offsets.contains(&offset))?;
+        if block.is_team_memory {
+            let piece = self.open_piece(&offsets, offset, access);
+            if access == Access::Write {
+                self.team_memory.written.insert(piece);
+            }
+            None
+        } else if self.is_replica() {
+            self.open_copy(offsets, offset, access);
+            None
+        } else {
+            self.is_mapped(&offsets).then_some(offsets)
+        }
+    }
+
     /// Sets the marks of a page of [shared](super::shared) memory, if the host has that page. The
     /// marks for the other kind of access stay unknown, so that its first access is noticed too.
     fn validate_host_page(&mut self, host_addr: u64, access: Access) {
         let Some(page) = self.open_host_page(host_addr, access) else {
             return;
         };
-        for entry in self.table[entries(page.clone())].chunks_exact_mut(ENTRY) {
-            entry[access as usize] = COLD;
-        }
+        self.set_marks(page.clone(), access, COLD);
         self.lines.validated_bytes += page.len();
         self.lines.validated.insert(page);
-    }
-
-    /// Has the effect of [`access`](Self::access) on each address, and returns whether all are valid.
-    /// This lets compiled code check a whole loop at once.
-    pub(crate) fn access_strided(
-        &mut self,
-        addresses: Strided,
-        size: usize,
-        access: Access,
-    ) -> bool {
-        let Strided {
-            first,
-            stride,
-            count,
-        } = addresses;
-        let address = |index: u64| first.wrapping_add((stride as u64).wrapping_mul(index));
-        if stride.unsigned_abs() > LINE as u64 {
-            return self.all_are_cached(addresses, size, access)
-                || (0..count).all(|index| self.access(address(index), size, access).is_some());
-        }
-        // With a stride of at most a line, every line between the two ends is accessed. So all of
-        // those lines must be allocated, and since a guard follows each block, they are then in one
-        // block.
-        let first_offset = self.access(first, size, access);
-        let last_offset = self.access(address(count - 1), size, access);
-        let (Some(one), Some(other)) = (first_offset, last_offset) else {
-            return false;
-        };
-        let between = one.min(other) / LINE..one.max(other) / LINE;
-        let stride_keeps_alignment = stride & (size as i64 - 1) == 0;
-        stride_keeps_alignment && self.touch_lines(between, access)
-    }
-
-    /// Whether all addresses are cache hits, for a stride of several whole lines, as the accesses
-    /// of one lane have. For any other stride the answer is false, and the caller checks one by
-    /// one.
-    fn all_are_cached(&self, addresses: Strided, size: usize, access: Access) -> bool {
-        let stride = addresses.stride as usize;
-        if !stride.is_multiple_of(LINE) {
-            return false;
-        }
-        let Some(offset) = self.aligned_offset(addresses.first, size) else {
-            return false;
-        };
-        let first = mark_position(offset, access);
-        let step = stride / LINE * ENTRY;
-        let distance = step.checked_mul(addresses.count as usize - 1);
-        let last = distance.and_then(|distance| first.checked_add(distance));
-        let Some(marks) = last.and_then(|last| self.table.get(first..=last)) else {
-            return false;
-        };
-        lowest(marks.iter().step_by(step)) >= self.lines.traffic.epoch
-    }
-
-    /// Counts an access to each of `lines`, and returns whether all are wholly allocated.
-    fn touch_lines(&mut self, lines: Range<usize>, access: Access) -> bool {
-        let entries = lines.start * ENTRY..lines.end * ENTRY;
-        // Both marks of a whole line are validated together, so the lowest of all marks shows
-        // whether any line needs the slow path.
-        if lowest(self.table[entries.clone()].iter()) < COLD {
-            return lines.into_iter().all(|line| self.touch_line(line, access));
-        }
-        // Read and write marks alternate. A floor of 0 leaves those of the other kind unchanged.
-        let mut floor = [0; ENTRY];
-        floor[access as usize] = self.lines.traffic.epoch;
-        let floors: [u8; 32] = std::array::from_fn(|index| floor[index % ENTRY]);
-        let (chunks, rest) = self.table[entries].as_chunks_mut::<32>();
-        let mut missed = raise_marks(rest, floors);
-        for chunk in chunks {
-            missed += raise_marks(chunk, floors);
-        }
-        self.lines.traffic.bytes[access as usize] += missed * LINE as u64;
-        true
-    }
-
-    /// Accesses the last byte of a line, which is valid only if the whole line is allocated.
-    fn touch_line(&mut self, line: usize, access: Access) -> bool {
-        self.access(self.base + (line * LINE + LINE - 1) as u64, 1, access)
-            .is_some()
     }
 }

@@ -6,15 +6,27 @@
 //!
 //! A *block* is one allocation. It belongs to a [`Pool`], and a `Zone` places it. Copies and Rust
 //! kernels check whole ranges against the map of blocks, with the methods here. PTX kernels access
-//! a few bytes at a time, and use the faster line table.
+//! a few bytes at a time, and use the faster [line table](lines). Several threads run teams at once in a
+//! [wave], each on a [replica] of the memory.
 
 mod contents;
 mod layout;
 pub(crate) mod lines;
 mod region;
+#[cfg_attr(
+    not(feature = "jit"),
+    expect(dead_code, reason = "only the JIT uses all of it")
+)]
+pub(crate) mod replica;
 pub(crate) mod shared;
+pub(crate) mod strided;
+mod team_memory;
 #[cfg(test)]
 mod tests;
+pub(crate) mod touched;
+pub(crate) mod wave;
+mod words;
+pub(crate) mod working_set;
 mod zone;
 
 use std::collections::BTreeMap;
@@ -29,9 +41,15 @@ use layout::SCRATCH_ZONE;
 pub(crate) use layout::{LOCAL, STACK_SPACING, WARPS};
 use lines::Lines;
 pub(crate) use region::Region;
+use replica::Replica;
 use shared::Shadows;
+pub(crate) use team_memory::LocalExtent;
+use team_memory::TeamMemory;
 pub(crate) use zone::ALIGNMENT;
 use zone::Zone;
+
+/// The first offset of the host's data. All lower offsets, taken as signed, are a [replica]'s own.
+pub(crate) const FIRST_SHARED: usize = SCRATCH_ZONE.end;
 
 const LARGEST_CAPACITY: u64 = 1 << 40;
 
@@ -56,18 +74,26 @@ pub(crate) enum Pool {
 }
 
 /// A live block, whose start is its key in the map of blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Block {
     end: usize,
     /// `None` for a stack, which cannot be freed.
     pool: Option<Pool>,
     /// Tells the block from earlier ones at the same address.
     serial: u64,
+    /// Whether the block is a stack or a shared variable. See [`team_memory`].
+    is_team_memory: bool,
 }
 
 /// The memory of one device.
 pub(crate) struct Memory {
     /// The bytes of the memory, as far as they are mapped.
     region: Region,
+    /// Where the offset 0 lies in `region`. That is 0 but in a [replica].
+    origin: usize,
+    /// Present if this is not the device's memory itself.
+    replica: Option<Box<Replica>>,
+    team_memory: TeamMemory,
     /// The marks of the [line table](lines).
     table: Region,
     /// The address of the region's first byte.
@@ -113,10 +139,26 @@ impl Memory {
         let pattern_key = Rng::new(seed, "fresh memory")
             .word()
             .rotate_left(device_index as u32);
-        Ok(Self {
+        let base = DeviceAddr::TOP.word() - (device_index as u64 + 1) * DeviceAddr::CARD_SPACING;
+        let memory = Self::with_regions(region, table, base, len, pattern_key);
+        Ok(Self { capacity, ..memory })
+    }
+
+    /// A memory without blocks or capacity, which has `len` addresses from `base` on.
+    fn with_regions(
+        region: Region,
+        table: Region,
+        base: u64,
+        len: usize,
+        pattern_key: u64,
+    ) -> Self {
+        Self {
             region,
+            origin: 0,
+            replica: None,
+            team_memory: TeamMemory::default(),
             table,
-            base: DeviceAddr::TOP.word() - (device_index as u64 + 1) * DeviceAddr::CARD_SPACING,
+            base,
             blocks: BTreeMap::new(),
             scratch_zone: Zone::new(SCRATCH_ZONE),
             main_zone: Zone::new(SCRATCH_ZONE.end..len),
@@ -127,11 +169,11 @@ impl Memory {
             freed_pages: FreedPages::default(),
             lines: Lines::default(),
             shadows: Shadows::default(),
-            capacity,
+            capacity: 0,
             used: 0,
             peak: 0,
             allocations: 0,
-        })
+        }
     }
 
     /// Allocates a block for the host, aligned to 256 bytes, or returns `None` if the device is too
@@ -176,7 +218,10 @@ impl Memory {
         let Some(block) = self.place(pool, size) else {
             return Ok(None);
         };
-        let mapped = self.map(&block);
+        let mapped = match self.may_use_heap_block(&block, u64::MAX) {
+            true => self.map(&block),
+            false => Err(DeviceFault::Interrupted),
+        };
         mapped.inspect_err(|_| self.give_up_place(pool, &block))?;
         Ok(Some(self.make_live(pool, block)))
     }
@@ -220,6 +265,9 @@ impl Memory {
     fn make_live(&mut self, pool: Pool, block: Range<usize>) -> DeviceAddr {
         let Range { start, end } = block;
         if is_resident(pool, &block) {
+            // What an earlier block left here depends on which teams have run on this memory.
+            self.own_bytes(start, block.len().next_multiple_of(8))
+                .fill(0);
             self.make_resident(block);
         } else {
             self.uninitialized.add(block);
@@ -227,7 +275,16 @@ impl Memory {
         let pool = Some(pool);
         self.allocations += 1;
         let serial = self.allocations;
-        self.blocks.insert(start, Block { end, pool, serial });
+        let is_team_memory = false;
+        self.blocks.insert(
+            start,
+            Block {
+                end,
+                pool,
+                serial,
+                is_team_memory,
+            },
+        );
         self.address(start)
     }
 
@@ -235,10 +292,19 @@ impl Memory {
     pub(crate) fn free_in(&mut self, pool: Pool, addr: DeviceAddr) -> Result<usize, DeviceFault> {
         let start = self.offset(addr);
         let block = match self.blocks.get(&start) {
+            Some(block) if !self.may_use_heap_block(&(start..block.end), block.serial) => {
+                return Err(DeviceFault::Interrupted);
+            }
             Some(block) if block.pool == Some(pool) => start..block.end,
             _ => return Err(DeviceFault::InvalidFree(addr)),
         };
-        self.blocks.remove(&start);
+        if self
+            .blocks
+            .remove(&start)
+            .is_some_and(|block| block.is_team_memory)
+        {
+            self.team_memory.written.remove(block.clone());
+        }
         self.give_up_place(pool, &block);
         if is_resident(pool, &block) {
             self.invalidate_resident(block.clone());

@@ -62,6 +62,15 @@ impl Region {
         }
     }
 
+    /// Zeroes `range`, and takes no memory for the whole pages in it.
+    pub(super) fn zero(&mut self, range: Range<usize>) {
+        let pages_start = range.start.next_multiple_of(PAGE).min(range.end);
+        let pages_end = (range.end / PAGE * PAGE).max(pages_start);
+        self[range.start..pages_start].fill(0);
+        self[pages_end..range.end].fill(0);
+        self.release(range);
+    }
+
     /// Gives the whole pages in `range` back to the system. They read as zero afterwards.
     #[expect(unsafe_code)]
     pub(super) fn release(&mut self, range: Range<usize>) {

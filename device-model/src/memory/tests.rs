@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state_machine};
 
-use super::lines::Strided;
+use super::strided::Strided;
 use super::*;
 
 const CAPACITY: u64 = 100_000;

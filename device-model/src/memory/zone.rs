@@ -12,6 +12,7 @@ use std::ops::Range;
 pub(crate) const ALIGNMENT: usize = 256;
 
 /// A range of offsets from which blocks are allocated.
+#[derive(Clone)]
 pub(super) struct Zone {
     pub(super) span: Range<usize>,
     /// The length of each hole, by its start. No two holes adjoin.
@@ -22,7 +23,7 @@ pub(super) struct Zone {
 }
 
 /// Recently freed blocks that may not be reused yet, so that a dangling pointer still faults.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Quarantine {
     /// The blocks with their guards, oldest first.
     ranges: VecDeque<Range<usize>>,

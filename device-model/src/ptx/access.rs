@@ -9,7 +9,7 @@ use micsim_sim_core::{Access, DeviceAddr, DeviceFault, DeviceRange, HostAddr};
 use super::code::LOCAL_WINDOW;
 use super::sites::Site;
 use super::warp::Lane;
-use crate::memory::{LOCAL, Memory};
+use crate::memory::{LOCAL, LocalExtent, Memory};
 
 /// What an access does. An atomic operation is an `AtomicRead` and then an `AtomicWrite`, even if
 /// it leaves the value as it was.
@@ -52,7 +52,7 @@ impl AccessKind {
 
 /// `count` accesses of `size` bytes by one instruction, `stride` bytes apart, the first at `addr`.
 ///
-/// `count` is above 1 only where compiled code has checked many trips of a loop at once.
+/// `count` is above 1 only where many trips of a loop, or many lanes, have been checked at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct MemoryAccess {
@@ -66,6 +66,8 @@ pub(crate) struct MemoryAccess {
     pub(crate) kind: AccessKind,
     /// The lane's number in its warp. Where one lane stands for a whole OpenMP thread, that is 0.
     pub(crate) lane: u8,
+    /// Whether each access is made by the lane after that of the last. Otherwise `lane` makes them all.
+    pub(crate) is_across_lanes: bool,
     /// Whether these are *silent* stores, which write the value that memory holds already. False
     /// unless the probe [asks](super::probe::Subscription::silent_stores).
     pub(crate) is_silent: bool,
@@ -82,6 +84,7 @@ impl MemoryAccess {
             size,
             kind,
             lane: 0,
+            is_across_lanes: false,
             is_silent: false,
         }
     }
@@ -91,6 +94,25 @@ impl MemoryAccess {
     pub(super) fn address_of(&self, index: usize) -> u64 {
         self.addr
             .wrapping_add_signed(self.stride.wrapping_mul(index as i64))
+    }
+
+    /// The access number `index` alone.
+    #[inline]
+    pub(super) fn part(&self, index: usize) -> Self {
+        Self {
+            addr: self.address_of(index),
+            stride: 0,
+            count: 1,
+            lane: self.lane + index as u8 * u8::from(self.is_across_lanes),
+            is_across_lanes: false,
+            ..*self
+        }
+    }
+
+    /// Each of the accesses alone.
+    #[inline]
+    pub(super) fn parts(&self) -> impl Iterator<Item = Self> {
+        (0..usize::from(self.count)).map(|index| self.part(index))
     }
 
     pub(super) fn starts_in(&self, range: DeviceRange) -> bool {
@@ -105,6 +127,8 @@ pub(super) struct AccessBuffer {
     pub(super) observed: Option<DeviceRange>,
     /// Whether the probe asks which stores are silent.
     pub(super) marks_silent_stores: bool,
+    /// Whether the probe asks for each access alone.
+    pub(super) wants_single_accesses: bool,
     pub(super) pending: Vec<MemoryAccess>,
 }
 
@@ -132,6 +156,10 @@ pub(super) fn locate(memory: &mut Memory, lane: &Lane, access: &MemoryAccess) ->
     let local_offset = access.addr.wrapping_sub(LOCAL_WINDOW) as usize;
     if local_offset < LOCAL {
         let is_aligned = local_offset & (size - 1) == 0;
+        if access.kind.writes() {
+            let (lowest, highest) = (local_offset as u64, local_offset as u64);
+            memory.note_local_stores(LocalExtent { lowest, highest });
+        }
         is_aligned.then_some(lane.local + local_offset)
     } else {
         memory.access(access.addr, size, access.kind.direction())

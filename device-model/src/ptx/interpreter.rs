@@ -106,7 +106,7 @@ impl Interpreter<'_> {
             }
             Op::Load { ty, to, at } => {
                 let offset = self.locate(at, ty, None)?;
-                self.frame[to as usize] = extend(ty, self.word_at(offset));
+                self.frame[to as usize] = extend(ty, self.memory.read(offset));
             }
             Op::Store { ty, from, at } => {
                 let value = self.read(from);
@@ -148,7 +148,7 @@ impl Interpreter<'_> {
             .ok_or(BadAccess(access))?;
         access.lane = self.lane.get(LaneField::Lane) as u8;
         if let Some(value) = stored.filter(|_| self.accesses.marks_silent_stores) {
-            access.is_silent = extend(Type::Bits(ty.bits()), value ^ self.word_at(offset)) == 0;
+            access.is_silent = extend(Type::Bits(ty.bits()), value ^ self.memory.read(offset)) == 0;
         }
         self.accesses.record(access);
         if let Some(path) = &mut self.path {
@@ -157,24 +157,18 @@ impl Interpreter<'_> {
         Ok(offset)
     }
 
-    /// The eight bytes at `offset`. They can always be read, since a gap follows every block.
-    #[inline]
-    fn word_at(&mut self, offset: usize) -> u64 {
-        bytemuck::pod_read_unaligned(&self.memory.region()[offset..offset + 8])
-    }
-
-    /// Stores `value` by replacing its bytes in the aligned word around them, since the hash of
-    /// changes must see the same words whatever the size of a store.
+    /// Stores `value`. The hash of changes is of the aligned word around it, so that it sees the same
+    /// words whatever the size of a store.
     fn store(&mut self, offset: usize, ty: Type, value: u64) {
         let aligned = offset / 8 * 8;
-        let shift = offset % 8 * 8;
-        let mask = extend(Type::Bits(ty.bits()), u64::MAX) << shift;
-        let old = self.word_at(aligned);
-        let new = (old & !mask) | ((value << shift) & mask);
-        self.memory.region()[aligned..aligned + 8].copy_from_slice(&new.to_le_bytes());
-        if let Some(changes) = &mut self.memory_changes {
+        let old = self
+            .memory_changes
+            .is_some()
+            .then(|| self.memory.read(aligned));
+        self.memory.write(offset, ty.size() as usize, value);
+        if let (Some(changes), Some(old)) = (&mut self.memory_changes, old) {
             let place = mix(0, aligned as u64);
-            **changes ^= mix(place, old) ^ mix(place, new);
+            **changes ^= mix(place, old) ^ mix(place, self.memory.read(aligned));
         }
     }
 }

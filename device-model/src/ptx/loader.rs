@@ -1,7 +1,7 @@
 //! Gives the variables and functions of an image their addresses, and the variables their values.
 //!
-//! PTX's global, shared and constant spaces are all one flat memory here. Teams run one after
-//! another, so one copy of a shared variable serves them all. The variables that the host knows lie
+//! PTX's global, shared and constant spaces are all one flat memory here. Teams take turns at
+//! the same addresses, so one copy of a shared variable serves them all. The variables that the host knows lie
 //! together where probes see them as host data. Every other variable has a block of its own, so
 //! that an overrun faults.
 
@@ -80,7 +80,12 @@ impl ImageLayout {
                 let size = size.checked_next_multiple_of(LINE as u64).unwrap_or(size);
                 let what = format!("the variable `{}`", demangled(&variable.name));
                 let start = self.reserve(memory, Pool::Scratch, size, &what)?;
-                self.assign_slot(memory, index, variable, DeviceRange::new(start, size))?;
+                let slot = DeviceRange::new(start, size);
+                self.assign_slot(memory, index, variable, slot)?;
+                if variable.space == Space::Shared || abi.is_never_read(&variable.name) {
+                    // The scheduler copies the elements of a per-lane array itself.
+                    memory.give_to_teams(slot, abi.lane_spacing(&variable.name).is_some());
+                }
             }
         }
         for (variable, address) in image.variables().iter().zip(&self.addresses) {

@@ -7,6 +7,7 @@
 //! 3. The [scheduler](schedule) decides which lane of which [warp] runs next.
 //! 4. An engine runs that lane to its next *stop*: a call, a barrier, the end of its turn, or the
 //!    like. The [interpreter] is the reference engine, and the [JIT](jit) takes over hot functions.
+//!    Where many lanes of a warp stand together, the [SIMT engine](simt) runs them all at once.
 //!
 //! All decisions of order are the scheduler's, so results do not depend on the engine. What is
 //! particular to one compiler is behind the [kernel ABI](abi), and whatever observes a running
@@ -42,6 +43,10 @@ mod profiler;
 mod program;
 mod races;
 mod schedule;
+#[cfg_attr(
+    not(feature = "jit"),
+    expect(dead_code, reason = "only the JIT uses all of it")
+)]
 mod simt;
 mod sites;
 #[cfg(test)]
@@ -70,7 +75,7 @@ use probe::Subscription;
 use profiler::Profiler;
 use profiler::Sampler;
 use program::Program;
-use schedule::{Launch, LaunchBuffers};
+use schedule::{Launch, LaunchBuffers, Workers};
 
 /// The lanes of the largest team of OpenMP. Larger teams get their local memory at their launch.
 const USUAL_LANES: usize = 8 * warp::LANES;
@@ -84,6 +89,8 @@ pub(crate) struct Settings {
     pub(crate) cache: Bytes,
     /// The seconds in one step of `%clock64`.
     pub(crate) tick: f64,
+    /// The most threads that run the teams of a launch.
+    pub(crate) jobs: usize,
 }
 
 /// What a running kernel needs from the rest of the device.
@@ -119,6 +126,7 @@ pub(crate) struct PtxImage {
     variables: Vec<DeviceRange>,
     settings: Settings,
     buffers: LaunchBuffers,
+    workers: Workers,
     /// Absent if all code is interpreted.
     jit: Option<Jit>,
     /// What the JIT instruments its code for.
@@ -161,6 +169,7 @@ impl PtxImage {
             variables,
             settings: *settings,
             buffers,
+            workers: Workers::default(),
             origins: BTreeMap::new(),
             inspector: None,
             profiler: Profiler::default(),
@@ -232,7 +241,7 @@ impl PtxImage {
         let subscription = services.probe().map(|probe| probe.subscription());
         self.subscribe(subscription.unwrap_or_default());
         let launch = Launch {
-            program: &mut self.program,
+            program: &self.program,
             jit: self.jit.as_mut(),
             settings: &self.settings,
             subscription: self.subscription,
@@ -240,7 +249,7 @@ impl PtxImage {
             services,
             geometry,
         };
-        let result = launch.run(&mut self.buffers, kernel, args);
+        let result = launch.run(&mut self.buffers, &mut self.workers, kernel, args);
         result.map_err(|fault| DeviceFault::InKernel {
             kernel: self.program.image.functions()[kernel].name.clone(),
             place: self

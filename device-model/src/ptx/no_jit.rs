@@ -22,7 +22,7 @@ impl Jit {
         None
     }
 
-    pub(super) fn record_interpreted(&mut self, _variant: usize, _instructions: u64) {
+    pub(super) fn record_interpreted(&mut self, _variant: usize, _instructions: u64, _bytes: u64) {
         match *self {}
     }
 

@@ -69,6 +69,14 @@ pub(crate) trait Probe {
         false
     }
 
+    /// What [`follows_team`](Self::follows_team) would say of a later team, if no team before that is
+    /// followed and the one just before has so many issues. Without those, the answer is whether the
+    /// team is sure to be followed. Teams that are not may run on other threads, of which a probe
+    /// without a subscription hears only the counts, the calls of the heap and the ends.
+    fn would_follow_team(&self, _team: u32, _issues_before: Option<u64>) -> bool {
+        false
+    }
+
     /// Whether the probe follows the next turn of a warp that has had `issues` so far. Called only
     /// in a team for which [`follows_team`](Self::follows_team) was true of some probe.
     fn follows_turn(&mut self, _warp: usize, _issues: u64) -> bool {
@@ -257,6 +265,16 @@ impl<A: Probe, B: Probe> Probe for (Option<&mut A>, Option<&mut B>) {
 
     fn follows_team(&mut self, team: u32, warps: usize) -> bool {
         tell_both!(self.follows_team(team, warps)).contains(&Some(true))
+    }
+
+    fn would_follow_team(&self, team: u32, issues_before: Option<u64>) -> bool {
+        self.0
+            .as_ref()
+            .is_some_and(|probe| probe.would_follow_team(team, issues_before))
+            || self
+                .1
+                .as_ref()
+                .is_some_and(|probe| probe.would_follow_team(team, issues_before))
     }
 
     fn follows_turn(&mut self, warp: usize, issues: u64) -> bool {

@@ -3,7 +3,10 @@
 //! An image holds all of the device's runtime and C libraries, and a program calls little of them,
 //! so decoding on demand keeps loading quick. The scheduler asks [`Program::variant`] for the
 //! number of a function's decoded code, and frames and engines then refer to the code by that
-//! number.
+//! number. The threads that run a launch's teams share one program.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use micsim_ptx::{FunctionId, Image, Symbol, Variable};
 use micsim_sim_core::{DeviceFault, DeviceRange, SourcePlace};
@@ -24,11 +27,12 @@ pub(super) struct Program {
     pub(super) has_tasks: bool,
     /// How each function synchronises threads, if it is the runtime library's and does.
     pub(super) sync_routines: Vec<Option<SyncRoutine>>,
-    pub(super) sites: Sites,
+    /// The lock is held while a function is decoded.
+    sites: RwLock<Sites>,
     /// The code of each variant that has been decoded.
-    codes: Vec<Option<Box<FunctionCode>>>,
+    codes: Vec<OnceLock<Box<FunctionCode>>>,
     /// Whether each function has a `simd` region. False until the function is first decoded.
-    has_simd: Vec<bool>,
+    has_simd: Vec<AtomicBool>,
 }
 
 /// The fault for PTX that does not parse or link.
@@ -57,11 +61,11 @@ impl Program {
                 .iter()
                 .any(|&object| abi.creates_tasks(&image, object)),
             user_objects,
-            codes: std::iter::repeat_with(|| None)
+            codes: std::iter::repeat_with(OnceLock::new)
                 .take(functions.len() * LaneMode::COUNT)
                 .collect(),
-            has_simd: vec![false; functions.len()],
-            sites: Sites::default(),
+            has_simd: functions.iter().map(|_| AtomicBool::new(false)).collect(),
+            sites: RwLock::default(),
             image,
             abi,
             layout,
@@ -71,12 +75,12 @@ impl Program {
     /// The variant of `function` that a caller in `mode` runs, decoded if it was not yet.
     #[inline]
     pub(super) fn variant(
-        &mut self,
+        &self,
         function: FunctionId,
         mode: LaneMode,
     ) -> Result<usize, DeviceFault> {
         let variant = self.mode_of(function, mode).variant(function);
-        if self.codes[variant].is_some() {
+        if self.codes[variant].get().is_some() {
             Ok(variant)
         } else {
             self.decode(function, mode)
@@ -98,7 +102,7 @@ impl Program {
 
     /// A function runs in its caller's mode, except that a `simd` region needs all lanes.
     fn mode_of(&self, function: FunctionId, caller: LaneMode) -> LaneMode {
-        if caller == LaneMode::Uniform && self.has_simd[function] {
+        if caller == LaneMode::Uniform && self.has_simd[function].load(Ordering::Relaxed) {
             LaneMode::Lockstep
         } else {
             caller
@@ -106,13 +110,14 @@ impl Program {
     }
 
     #[cold]
-    fn decode(&mut self, function: FunctionId, caller: LaneMode) -> Result<usize, DeviceFault> {
+    fn decode(&self, function: FunctionId, caller: LaneMode) -> Result<usize, DeviceFault> {
         let body = self.image.body(function).map_err(bad_image)?;
         let mut instructions = body.instructions.iter();
-        self.has_simd[function] =
-            instructions.any(|instruction| self.abi.opens_simd(&body, instruction));
+        let has_simd = instructions.any(|instruction| self.abi.opens_simd(&body, instruction));
+        self.has_simd[function].store(has_simd, Ordering::Relaxed);
         let mode = self.mode_of(function, caller);
-        let sites = (!self.is_library(function)).then_some(&mut self.sites);
+        let mut sites = self.sites.write().unwrap_or_else(PoisonError::into_inner);
+        let sites = (!self.is_library(function)).then_some(&mut *sites);
         let code = decode::decode(
             &self.image,
             self.abi,
@@ -122,7 +127,7 @@ impl Program {
             &body,
             mode,
         )?;
-        self.codes[mode.variant(function)] = Some(Box::new(code));
+        self.codes[mode.variant(function)].get_or_init(|| Box::new(code));
         Ok(mode.variant(function))
     }
 
@@ -130,7 +135,7 @@ impl Program {
     #[inline]
     pub(super) fn code(&self, variant: usize) -> &FunctionCode {
         self.codes[variant]
-            .as_ref()
+            .get()
             .expect("a variant is decoded before it is named")
     }
 
@@ -155,6 +160,11 @@ impl Program {
 
     /// The file and line of a site.
     pub(super) fn place(&self, site: Site) -> Option<SourcePlace> {
-        self.sites.place(&self.image, site)
+        self.sites().place(&self.image, site)
+    }
+
+    /// The sites of the functions that have been decoded.
+    pub(super) fn sites(&self) -> RwLockReadGuard<'_, Sites> {
+        self.sites.read().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -10,6 +10,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -69,10 +70,12 @@ impl Sweep {
     /// Varies a program's `study`. Each item of `vary` is a key of [`ProgramStudy::set`] and its
     /// values. If the sweep is to `tune`, each strategy runs with its best knobs.
     pub fn of_program(
-        study: ProgramStudy,
+        mut study: ProgramStudy,
         vary: &[(&str, &str)],
         tune: bool,
     ) -> Result<Self, InputError> {
+        // The points of a sweep have the cores already.
+        study.options_mut().jobs.get_or_insert(NonZeroUsize::MIN);
         let base = study.template.clone();
         let points = Points {
             study,

@@ -53,6 +53,11 @@ impl KernelAbi for Gcc {
         &[STACK_POINTERS, INSIDE_SIMD]
     }
 
+    /// Only the host's libgomp decides by this count of threads how long to spin.
+    fn is_never_read(&self, variable: &str) -> bool {
+        variable == "gomp_managed_threads"
+    }
+
     fn clock_tick_variable(&self) -> Option<&'static str> {
         Some("__nvptx_clocktick")
     }

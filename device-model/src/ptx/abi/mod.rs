@@ -32,6 +32,12 @@ pub(super) trait KernelAbi: Sync {
     /// The shared arrays of which the loader must give each lane a copy of its own.
     fn per_lane_arrays(&self) -> &'static [PerLaneArray];
 
+    /// Whether a global variable of the runtime is one that each team changes and nothing reads. It
+    /// then counts as a team's own, so that it does not keep teams from running on several threads.
+    fn is_never_read(&self, _variable: &str) -> bool {
+        false
+    }
+
     /// The `f64` variable that the loader sets to the seconds in one step of `%clock64`.
     fn clock_tick_variable(&self) -> Option<&'static str>;
 

@@ -7,7 +7,7 @@ use micsim_ptx::Type;
 use super::U32;
 use crate::ptx::maths::MathsFunction;
 
-/// What an [`Op::Compute`] computes. [`evaluate`](crate::ptx::arithmetic::evaluate) defines each.
+/// What an [`Op::Compute`](super::Op::Compute) computes. [`evaluate`](crate::ptx::arithmetic::evaluate) defines each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::ptx) enum Operation {
     Move,

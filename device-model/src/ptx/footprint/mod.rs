@@ -45,7 +45,7 @@ pub(super) fn summarise(
 fn group_by_line(bytes: BTreeMap<AccessClass, ByteSet>, program: &Program) -> Vec<LineAccesses> {
     let mut by_line: BTreeMap<_, ByteSet> = BTreeMap::new();
     for (class, bytes) in bytes {
-        let atomic = program.sites.is_atomic(class.site);
+        let atomic = program.sites().is_atomic(class.site);
         let key = (program.place(class.site), class.access, class.size, atomic);
         by_line.entry(key).or_default().add(&bytes);
     }
@@ -68,7 +68,7 @@ fn with_origins(
     program: &Program,
     origins: &PointerOrigins,
 ) -> Option<AccessExtent> {
-    let instruction = program.sites.instruction(extent.site)?;
+    let instruction = program.sites().instruction(extent.site)?;
     Some(AccessExtent {
         origins: origins.of_instruction(instruction)?.to_vec(),
         place: program.place(extent.site),

@@ -8,7 +8,8 @@ use std::ptr::{NonNull, null_mut};
 
 use super::descriptor::AccessDescriptor;
 use super::ranges::{LoopPlan, MAX_LOOP_STORES, split_silent_stores};
-use crate::memory::Memory;
+use crate::memory::replica::ReplicaView;
+use crate::memory::{LocalExtent, Memory};
 use crate::ptx::access::{AccessBuffer, MemoryAccess, locate, locate_overhanging};
 use crate::ptx::code::{FunctionCode, PackedCounts};
 use crate::ptx::warp::{MAX_DIRECT_EXTENT, Warp};
@@ -39,6 +40,8 @@ pub(super) struct Sizes {
     pub(super) share: usize,
     /// The address of [`Memory::host_shifts`], if kernels follow the host's pointers.
     pub(super) host_shifts: Option<i64>,
+    /// Whether the memory is a [replica](crate::memory::replica).
+    pub(super) is_replica: bool,
 }
 
 /// What compiled code needs to call a variant directly.
@@ -73,14 +76,18 @@ impl CallTarget {
 /// called.
 #[repr(C)]
 pub(super) struct JitContext {
-    /// The start of the device's memory in the host's.
+    /// See [`Memory::own_start`].
     pub(super) region: *mut u8,
     /// The start of the line table.
     pub(super) table: *mut u8,
     /// The address of the region on the device.
     pub(super) base: u64,
-    /// What to add to an address on the device to get a host pointer.
-    pub(super) shift: u64,
+    pub(super) replica: ReplicaView,
+    /// The stores to local memory that the memory has not been told of.
+    pub(super) local_stores: LocalExtent,
+    /// For each access of the last loop that was checked in advance, what to add to its address on
+    /// the device to get a host pointer. Only in a replica do they differ.
+    pub(super) shifts: [u64; MAX_SEQUENCES],
     /// The line table's epoch. A line whose mark is at least this is live and in the cache.
     pub(super) epoch: u32,
     /// The host's stack pointer below which compiled code makes no direct calls.
@@ -115,7 +122,9 @@ impl Default for JitContext {
             region: null_mut(),
             table: null_mut(),
             base: 0,
-            shift: 0,
+            replica: ReplicaView::default(),
+            local_stores: LocalExtent::default(),
+            shifts: [0; MAX_SEQUENCES],
             epoch: 0,
             stack_limit: 0,
             warp: null_mut(),
@@ -153,6 +162,13 @@ impl JitContext {
         self.result = offset.unwrap_or(0) as u64;
     }
 
+    /// Has a replica note the access in `arguments`, which has been counted, and wait for its turn.
+    pub(super) extern "C" fn touch(&mut self) {
+        self.locate();
+        // SAFETY: as in `locate`.
+        self.replica = unsafe { &mut *self.memory }.replica_view();
+    }
+
     /// Moves the logged accesses to the buffer that the scheduler gives to the probe.
     pub(super) extern "C" fn drain_access_log(&mut self) {
         // SAFETY: as in `locate`.
@@ -182,12 +198,26 @@ impl JitContext {
         let plan = unsafe { &*(plan as *const LoopPlan) };
         // SAFETY: as in `locate`.
         let (memory, accesses, warp) = unsafe { (&mut *self.memory, &*self.accesses, &*self.warp) };
-        self.shift = (self.region as u64).wrapping_sub(self.base);
         let ranges = accesses.observed.map(|_| &mut self.loop_ranges);
         let trips = plan.precheck_trips(&self.sequences, PackedCounts(counts), memory, ranges);
         for range in &mut self.loop_ranges {
             range.lane = warp.running() as u8;
         }
         self.result = trips.unwrap_or(0);
+        let shifted = if memory.is_replica() {
+            plan.accesses.len()
+        } else {
+            1
+        };
+        let addresses = &self.sequences[plan.integers.len()..][..shifted];
+        for (shift, &[addr, _]) in self
+            .shifts
+            .iter_mut()
+            .zip(addresses)
+            .filter(|_| trips.is_some())
+        {
+            let pointer = memory.pointer(addr.wrapping_sub(self.base) as usize);
+            *shift = (pointer as u64).wrapping_sub(addr);
+        }
     }
 }

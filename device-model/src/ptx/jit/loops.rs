@@ -37,13 +37,32 @@ impl Translator<'_, '_> {
         let cost = self.b.ins().imul(cost, prechecked);
         self.count(cost);
         let context = self.b.word(self.environment.context);
-        let shift = self.b.get(I64, context, offset_of!(JitContext, shift));
+        let shifted = if self.environment.sizes.is_replica {
+            plan.accesses.len()
+        } else {
+            1
+        };
+        let shift_of = |access| {
+            self.b.get(
+                I64,
+                context,
+                offset_of!(JitContext, shifts) + access * size_of::<u64>(),
+            )
+        };
+        let mut shifts = Vec::from_iter((0..shifted).map(shift_of))
+            .into_iter()
+            .cycle();
         self.b.ins().brif(prechecked, unchecked, &[], checked, &[]);
 
         self.begin(unchecked, Some(head));
         let ops = &self.code.blocks[head as usize].ops;
         for (op, &role) in ops.iter().zip(&counted.roles) {
-            self.op(op, (role == OpRole::StridedAccess).then_some(shift));
+            self.op(
+                op,
+                (role == OpRole::StridedAccess)
+                    .then(|| shifts.next())
+                    .flatten(),
+            );
         }
         let left = self.b.use_var(trips);
         let left = self.b.ins().iadd_imm_s(left, -1);

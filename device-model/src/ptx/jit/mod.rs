@@ -39,6 +39,7 @@ use super::probe::{AccessScope, Subscription};
 use super::program::Program;
 use super::warp::Lane;
 use crate::memory::Memory;
+use crate::memory::lines::LINE;
 use backend::Backend;
 use context::{CallTarget, JitContext, Sizes};
 use ranges::LoopPlan;
@@ -59,6 +60,16 @@ const OVERHEAD: u64 = 8;
 /// The bytes of the host's stack that compiled functions may use for calling each other.
 const NATIVE_STACK: usize = 128 << 10;
 
+/// A function misses the modelled cache often if it does so once in this many instructions.
+const INSTRUCTIONS_PER_MISS: u64 = 64;
+
+#[derive(Clone, Copy, Default)]
+struct Hotness {
+    instructions: u64,
+    /// The memory traffic of those.
+    bytes: u64,
+}
+
 /// The compiled functions of one image in one memory.
 pub(super) struct Jit {
     /// Boxed, like `call_targets` and the plans, because compiled code holds their addresses.
@@ -67,9 +78,9 @@ pub(super) struct Jit {
     call_targets: Box<[CallTarget]>,
     /// The plans of each compiled function's counted loops.
     plans: Vec<Box<[LoopPlan]>>,
-    /// How many instructions of each variant have been interpreted. `None` once compiling the
+    /// What the interpreter has run of each variant. `None` once compiling the
     /// variant has been tried, so that a failure is not repeated.
-    hotness: Vec<Option<u64>>,
+    hotness: Vec<Option<Hotness>>,
     /// [`COST_OF_COMPILING`], or 0 to compile every function at its first call.
     cost_of_compiling: u64,
     /// What compiled code is instrumented for.
@@ -97,7 +108,7 @@ impl Jit {
             context: Box::default(),
             call_targets: vec![CallTarget::ABSENT; variants].into(),
             plans: Vec::new(),
-            hotness: vec![Some(0); variants],
+            hotness: vec![Some(Hotness::default()); variants],
             cost_of_compiling,
             subscription,
             sizes: Sizes::default(),
@@ -105,10 +116,11 @@ impl Jit {
         })
     }
 
-    /// Notes that the interpreter has run `instructions` of a variant.
-    pub(super) fn record_interpreted(&mut self, variant: usize, instructions: u64) {
+    /// Notes that the interpreter has run `instructions` of a variant, with `bytes` of traffic.
+    pub(super) fn record_interpreted(&mut self, variant: usize, instructions: u64, bytes: u64) {
         if let Some(hotness) = &mut self.hotness[variant] {
-            *hotness += instructions + OVERHEAD;
+            hotness.instructions += instructions + OVERHEAD;
+            hotness.bytes += bytes;
         }
     }
 
@@ -126,6 +138,7 @@ impl Jit {
             covered: memory.covered() as u64,
             share,
             host_shifts: memory.host_shifts().map(|shifts| shifts.as_ptr() as i64),
+            is_replica: memory.is_replica(),
         };
         if sizes != self.sizes {
             self.discard_code();
@@ -139,25 +152,35 @@ impl Jit {
     #[cold]
     fn discard_code(&mut self) {
         self.call_targets.fill(CallTarget::ABSENT);
-        self.hotness.fill(Some(0));
+        self.hotness.fill(Some(Hotness::default()));
         self.backend = None;
         self.plans.clear();
     }
 
     fn compile_if_hot(&mut self, program: &Program, code: &FunctionCode, memory: &Memory) -> bool {
         let cost = (code.length as u64 + OVERHEAD) * self.cost_of_compiling;
-        let hotness = &mut self.hotness[code.variant];
-        if hotness.is_none_or(|interpreted| interpreted < cost) {
+        let is_hot = |hotness: &mut Hotness| hotness.instructions >= cost;
+        let Some(Hotness {
+            instructions,
+            bytes,
+        }) = self.hotness[code.variant].take_if(is_hot)
+        else {
             return false;
-        }
-        *hotness = None;
-        self.compile(program, code, memory).is_some()
+        };
+        let misses_often = bytes / LINE as u64 * INSTRUCTIONS_PER_MISS > instructions;
+        self.compile(program, code, memory, misses_often).is_some()
     }
 
     /// Compiles a variant. That fails for a huge function, or where the system forbids executable
     /// memory, and the interpreter then carries on.
     #[cold]
-    fn compile(&mut self, program: &Program, code: &FunctionCode, memory: &Memory) -> Option<()> {
+    fn compile(
+        &mut self,
+        program: &Program,
+        code: &FunctionCode,
+        memory: &Memory,
+        misses_often: bool,
+    ) -> Option<()> {
         let observed = self.subscription.scope.addresses(memory);
         let context = &raw mut *self.context as i64;
         if self.backend.is_none() {
@@ -182,6 +205,7 @@ impl Jit {
             observed,
             subscription: self.subscription,
             functions: program.layout.functions,
+            misses_often,
             in_library: program.is_library(code.variant / LaneMode::COUNT),
         };
         let (address, plans) = translate::compile(backend, code, &environment)?;
@@ -203,13 +227,17 @@ impl Jit {
         // The address of a local variable stands for the host's stack pointer.
         context.stack_limit = (&raw const variant as usize).saturating_sub(NATIVE_STACK);
         context.epoch = memory.traffic().epoch.into();
-        context.region = memory.region().as_mut_ptr();
+        context.region = memory.own_start();
+        if self.sizes.is_replica {
+            context.replica = memory.replica_view();
+        }
         context.table = memory.table_start();
         context.warp = state.warp;
         context.frames = state.frames.as_mut_ptr();
         context.memory = &raw mut *memory;
         context.accesses = state.accesses;
         let status = self.resume(variant);
+        memory.note_local_stores(std::mem::take(&mut self.context.local_stores));
         let missed = std::mem::take(&mut self.context.missed);
         for (total, bytes) in memory.traffic().bytes.iter_mut().zip(missed) {
             *total += bytes;

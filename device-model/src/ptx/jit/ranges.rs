@@ -11,7 +11,7 @@ use micsim_ptx::Type;
 
 use super::descriptor::AccessDescriptor;
 use crate::memory::Memory;
-use crate::memory::lines::Strided;
+use crate::memory::strided::Strided;
 use crate::ptx::access::{AccessBuffer, MemoryAccess};
 use crate::ptx::arithmetic::outcome_is_among;
 use crate::ptx::code::{LaneMode, PackedCounts};

@@ -9,16 +9,18 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I64};
-use cranelift_codegen::ir::{InstBuilder, Signature, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, Signature, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::FunctionBuilder;
-use micsim_sim_core::DeviceRange;
+use micsim_sim_core::{Access, DeviceRange};
 
 use super::backend::{Backend, BuilderExt, signature};
 use super::context::{ACCESS_LOG_CAPACITY, JitContext, Sizes};
 use super::descriptor::AccessDescriptor;
 use crate::memory::LOCAL;
 use crate::memory::lines::{COLD, ENTRY, LINE};
+use crate::memory::replica::ReplicaView;
+use crate::memory::touched::WORD;
 use crate::ptx::code::LOCAL_WINDOW;
 use crate::ptx::warp::{Lane, Warp};
 
@@ -30,6 +32,8 @@ pub(super) struct Stubs {
     pub(super) locate: i64,
     /// [`JitContext::precheck_trips`].
     pub(super) precheck_trips: i64,
+    /// [`JitContext::touch`].
+    pub(super) touch: i64,
     /// Appends an access to the context's log. 0 if no probe observes accesses.
     pub(super) log_access: i64,
 }
@@ -50,6 +54,7 @@ impl Stubs {
         let mut stubs = Self {
             locate,
             precheck_trips,
+            touch: trampoline(backend, context, JitContext::touch)?,
             log_access: 0,
         };
         if logs_accesses {
@@ -115,8 +120,91 @@ pub(super) fn count_line(b: &mut FunctionBuilder, base: Value, offset: usize) {
     b.set(base, offset, bytes);
 }
 
-/// The body of the stub that checks an access. It handles a live line that enters the cache, and
-/// local memory. For all else it calls the trampoline `in_rust`.
+/// Raises a mark of a line table's `entry` to `epoch`, and if it was lower adds a line to the counter
+/// at an offset from `base`. Goes to `otherwise` unless the line is wholly allocated. Where hits and
+/// misses alternate at random, this is faster than a branch that the host would mispredict.
+pub(in crate::ptx) fn count_without_branch(
+    b: &mut FunctionBuilder,
+    (entry, access): (Value, Access),
+    epoch: Value,
+    (base, counter): (Value, usize),
+    otherwise: Block,
+) {
+    let mark = b
+        .ins()
+        .uload8(I32, MemFlagsData::trusted(), entry, access as i32);
+    let is_not_whole = b
+        .ins()
+        .icmp_imm_u(IntCC::UnsignedLessThan, mark, i64::from(COLD));
+    b.branch_if(is_not_whole, otherwise);
+    let raised = b.ins().umax(mark, epoch);
+    b.ins()
+        .istore8(MemFlagsData::trusted(), raised, entry, access as i32);
+    // A mark is a byte, so the higher bits of this difference are all its sign.
+    let age = b.ins().isub(mark, epoch);
+    let signs = b.ins().ushr_imm_u(age, 8);
+    let bytes = b.ins().band_imm_u(signs, LINE as i64);
+    let bytes = b.ins().uextend(I64, bytes);
+    let total = b.get(I64, base, counter);
+    let total = b.ins().iadd(total, bytes);
+    b.set(base, counter, total);
+}
+
+/// Sets the bits of an aligned access of `size` bytes at `offset`, in the [`ReplicaView`] at `view`.
+pub(in crate::ptx) fn set_touched_bits(
+    b: &mut FunctionBuilder,
+    view: Value,
+    offset: Value,
+    size: u64,
+    access: Access,
+) {
+    let word = b.ins().ushr_imm_u(offset, i64::from(WORD.ilog2()));
+    let byte = touched_byte(b, view, offset, access);
+    let own_bits = b.ins().iconst(I32, (1 << size.div_ceil(WORD as u64)) - 1);
+    let first_bit = b.ins().band_imm_u(word, 7);
+    let own_bits = b.ins().ishl(own_bits, first_bit);
+    let own_bits = b.ins().ireduce(I8, own_bits);
+    let old = b.get(I8, byte, 0);
+    let new = b.ins().bor(old, own_bits);
+    b.set(byte, 0, new);
+}
+
+/// Goes to `then` if a replica has the bits of all eight words around `offset` set already.
+pub(in crate::ptx) fn go_if_touched(
+    b: &mut FunctionBuilder,
+    view: Value,
+    offset: Value,
+    access: Access,
+    then: Block,
+) {
+    let byte = touched_byte(b, view, offset, access);
+    let bits = b.ins().uload8(I32, MemFlagsData::trusted(), byte, 0);
+    let are_all_set = b.ins().icmp_imm_u(IntCC::Equal, bits, 0xff);
+    b.branch_if(are_all_set, then);
+}
+
+/// The address of the byte with a replica's bit for the word at `offset`.
+fn touched_byte(b: &mut FunctionBuilder, view: Value, offset: Value, access: Access) -> Value {
+    let field = offset_of!(ReplicaView, touched) + access as usize * size_of::<u64>();
+    let bits = b.get(I64, view, field);
+    let index = b.ins().ushr_imm_u(offset, i64::from((8 * WORD).ilog2()));
+    b.ins().iadd(bits, index)
+}
+
+/// Widens the context's extent of stores to local memory by one at `offset`.
+pub(super) fn note_local_store(b: &mut FunctionBuilder, context: Value, offset: Value) {
+    let [lowest, highest] = [
+        offset_of!(JitContext, local_stores.lowest),
+        offset_of!(JitContext, local_stores.highest),
+    ];
+    let [low, high] = [lowest, highest].map(|field| b.get(I64, context, field));
+    let [low, high] = [b.ins().umin(low, offset), b.ins().umax(high, offset)];
+    b.set(context, lowest, low);
+    b.set(context, highest, high);
+}
+
+/// The body of the stub that checks an access. It handles a live line that enters the cache, the
+/// last line of a block, and local memory. For all else it calls the trampoline `in_rust`.
 fn locate(
     b: &mut FunctionBuilder,
     context: Value,
@@ -124,12 +212,12 @@ fn locate(
     sizes: Sizes,
     in_rust: i64,
 ) {
-    let [outside, otherwise] = [b.create_block(), b.create_block()];
+    let [partial, outside, otherwise] = [(); 3].map(|()| b.create_block());
     let [addr, descriptor] = arguments(b, context);
-    let alignment = b
+    let size_less_one = b
         .ins()
         .band_imm_u(descriptor, AccessDescriptor::ALIGNMENT as i64);
-    let misaligned = b.ins().band(addr, alignment);
+    let misaligned = b.ins().band(addr, size_less_one);
     b.branch_if(misaligned, otherwise);
     let offset = b
         .ins()
@@ -153,7 +241,7 @@ fn locate(
     let age = b.ins().iadd_imm_s(mark, -i64::from(COLD));
     let oldest = b.ins().iadd_imm_s(epoch, -i64::from(COLD));
     let not_cold = b.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, age, oldest);
-    b.branch_if(not_cold, otherwise);
+    b.branch_if(not_cold, partial);
     b.set(at, 0, epoch);
     b.set(context, offset_of!(JitContext, result), offset);
     let direction = b.ins().imul_imm_u(writes, 8);
@@ -161,11 +249,25 @@ fn locate(
     count_line(b, counters, offset_of!(JitContext, missed));
     b.ins().return_(&[]);
 
+    // A mark below `COLD` is the number of the line's bytes that are allocated.
+    b.switch_to_block(partial);
+    let mark = b.ins().uextend(I64, mark);
+    let last_byte = b.ins().bor(offset, size_less_one);
+    let last_byte = b.ins().band_imm_u(last_byte, LINE as i64 - 1);
+    let is_beyond = b
+        .ins()
+        .icmp(IntCC::UnsignedGreaterThanOrEqual, last_byte, mark);
+    b.branch_if(is_beyond, otherwise);
+    b.set(context, offset_of!(JitContext, result), offset);
+    b.ins().return_(&[]);
+
     // Outside the region: the address may be in the running lane's local memory.
     b.switch_to_block(outside);
     let local = b.ins().iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
     let beyond = b.ins().band_imm_s(local, -(LOCAL as i64));
     b.branch_if(beyond, otherwise);
+    // A load need not be noted, but that does no harm.
+    note_local_store(b, context, local);
     let warp = b.get(I64, context, offset_of!(JitContext, warp));
     let sweep = b.get(I32, warp, offset_of!(Warp, sweep));
     let lane = first_lane(b, warp, sweep);

@@ -45,6 +45,8 @@ pub(super) struct CompileEnvironment {
     pub(super) subscription: Subscription,
     /// The addresses of the image's functions.
     pub(super) functions: DeviceRange,
+    /// Whether many of the function's accesses miss the modelled cache.
+    pub(super) misses_often: bool,
     /// Whether the function is a library's, and not the user's.
     pub(super) in_library: bool,
 }
@@ -338,7 +340,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         );
     }
 
-    /// Translates an operation. If [`JitContext::shift`] is given, the operation's access has been
+    /// Translates an operation. If one of [`JitContext::shifts`] is given, the operation's access has been
     /// checked already.
     pub(super) fn op(&mut self, op: &Op, shift: Option<ir::Value>) {
         let pointer = |this: &mut Self, at: Address, ty: Type, stored| match shift {

@@ -19,16 +19,17 @@ const STEP_CYCLES: [u64; Delay::COUNT] = [3, 16, 4, 8, 30, 200];
 /// When a value is ready.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Ready {
-    /// The nominal cycles of `steps`.
+    /// The nominal cycles of the longest chain that leads to the value.
     cycles: u64,
-    /// The steps of the longest chain that leads to the value, indexed by [`Delay`].
-    pub(super) steps: [u32; Delay::COUNT],
+    /// The number of that chain's last [`Link`], from 1, or 0 for an empty chain.
+    link: u32,
     /// The number of the last wait that the value needs, or 0.
     pub(super) wait: u32,
 }
 
 impl Ready {
     /// When both are ready.
+    #[inline]
     fn and(self, other: Self) -> Self {
         let longer = if other.cycles > self.cycles {
             other
@@ -40,12 +41,14 @@ impl Ready {
             ..longer
         }
     }
+}
 
-    pub(super) fn after(mut self, delay: Delay, steps: u32) -> Self {
-        self.cycles += STEP_CYCLES[delay as usize] * u64::from(steps);
-        self.steps[delay as usize] += steps;
-        self
-    }
+/// Some steps at the end of a chain.
+struct Link {
+    /// See [`Ready::link`].
+    previous: u32,
+    delay: Delay,
+    steps: u32,
 }
 
 /// The state of one warp.
@@ -59,6 +62,7 @@ pub(super) struct Dataflow {
     fence: Ready,
     /// When the latest instruction so far starts.
     latest: Ready,
+    links: Vec<Link>,
 }
 
 impl Dataflow {
@@ -79,6 +83,7 @@ impl Dataflow {
     }
 
     /// When an instruction with these operands could start.
+    #[inline]
     pub(super) fn operands(&self, from: &[Option<Register>]) -> Ready {
         let values = from.iter().flatten();
         values.fold(self.fence, |ready, &register| {
@@ -86,7 +91,24 @@ impl Dataflow {
         })
     }
 
+    /// When so many steps of a `delay` are over that begin at `start`.
+    #[inline]
+    pub(super) fn after(&mut self, start: Ready, delay: Delay, steps: u32) -> Ready {
+        let previous = start.link;
+        self.links.push(Link {
+            previous,
+            delay,
+            steps,
+        });
+        Ready {
+            cycles: start.cycles + STEP_CYCLES[delay as usize] * u64::from(steps),
+            link: self.links.len() as u32,
+            ..start
+        }
+    }
+
     /// Starts an instruction with these operands, and returns when that is.
+    #[inline]
     pub(super) fn start(&mut self, from: &[Option<Register>]) -> Ready {
         let start = self.operands(from);
         self.latest = self.latest.and(start);
@@ -113,12 +135,19 @@ impl Dataflow {
     /// A fence that takes the time of a branch on `predicate`.
     pub(super) fn branch(&mut self, predicate: Option<Register>) {
         self.start(&[predicate]);
-        self.latest = self.latest.after(Delay::Branch, 1);
+        self.latest = self.after(self.latest, Delay::Branch, 1);
         self.fence();
     }
 
-    pub(super) fn latest(&self) -> Ready {
-        self.latest
+    /// The steps of the longest chain that leads to the latest instruction, indexed by [`Delay`].
+    pub(super) fn longest_chain(&self) -> [u32; Delay::COUNT] {
+        let mut steps = [0; Delay::COUNT];
+        let mut number = self.latest.link;
+        while let Some(link) = self.links.get((number as usize).wrapping_sub(1)) {
+            steps[link.delay as usize] += link.steps;
+            number = link.previous;
+        }
+        steps
     }
 
     /// The nominal cycles for which the warp has waited so far.

@@ -58,8 +58,10 @@ const FIRST_CREDIT: i64 = 4 << 20;
 /// The effort of a study apart from its instructions.
 const EFFORT_OF_STUDY: i64 = 20 << 10;
 
-/// How many times less often a kernel is sampled once a sample has shown nothing new.
+/// How many times less often a kernel is sampled after each sample in a row that has shown nothing
+/// new, and at the most.
 const RARER: i64 = 4;
+const RAREST: i64 = 64;
 
 /// How many profiles are kept for each kernel.
 const PROFILES_KEPT: usize = 16;
@@ -183,7 +185,7 @@ impl Profiler {
         let effort = sampler.effort() as i64 + EFFORT_OF_STUDY;
         history.credit -= effort.max(history.next_check.min(history.credit));
         history.next_check = if alike.is_some() {
-            RARER * effort
+            (RARER * effort.max(history.next_check)).min(RAREST * effort)
         } else {
             effort
         };

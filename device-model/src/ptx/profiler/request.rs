@@ -66,6 +66,9 @@ impl Footprint {
 
     /// The different words in the busiest bank.
     pub(super) fn conflicts(&self) -> f64 {
+        if self.lanes == 1 {
+            return 1.0;
+        }
         let mut words = [0_u32; BANKS];
         for same in self.by_unit(self.size.next_power_of_two().max(WORD)) {
             words[(same[0] / WORD) as usize % BANKS] += 1;

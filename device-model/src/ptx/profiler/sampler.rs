@@ -186,9 +186,9 @@ impl Sampler {
         self.allowance_of_team = effort / least;
     }
 
-    /// Whether the last team was of a length that the sample lacks.
-    fn last_team_was_unusual(&self) -> bool {
-        let stratum = stratum_of(self.last_warps.iter().sum());
+    /// Whether a team of so many issues is of a length that the sample lacks.
+    fn is_unusual(&self, issues: u64) -> bool {
+        let stratum = stratum_of(issues);
         let mut sample = self.sample.iter();
         !sample.any(|team| stratum_of(team.issues).abs_diff(stratum) <= 1)
     }
@@ -199,18 +199,22 @@ impl Probe for Sampler {
         Subscription::default()
     }
 
+    fn would_follow_team(&self, number: u32, issues_before: Option<u64>) -> bool {
+        let may_add = self.precedents.is_none() && self.unusual_teams < MAX_UNUSUAL_TEAMS;
+        let awaits_cluster = self.sample.is_empty() && number < self.cluster.start;
+        number == 0
+            || self.cluster.contains(&number)
+            || may_add
+                && !awaits_cluster
+                && issues_before.is_some_and(|issues| self.is_unusual(issues))
+    }
+
     fn follows_team(&mut self, number: u32, warps: usize) -> bool {
-        let in_cluster = self.cluster.contains(&number);
-        if number > 0 && !in_cluster {
-            let may_add = self.precedents.is_none() && self.unusual_teams < MAX_UNUSUAL_TEAMS;
-            if !may_add || self.sample.is_empty() && number < self.cluster.start {
-                return false;
-            }
-            if !self.last_team_was_unusual() {
-                return false;
-            }
-            self.unusual_teams += 1;
+        if !self.would_follow_team(number, Some(self.last_warps.iter().sum())) {
+            return false;
         }
+        let in_cluster = self.cluster.contains(&number);
+        self.unusual_teams += usize::from(number > 0 && !in_cluster);
         let mut tail_starts = Vec::new();
         if in_cluster && number + 1 == self.cluster.end {
             // A turn may be this long, and following starts only with a turn.

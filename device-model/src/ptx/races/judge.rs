@@ -15,7 +15,7 @@ use crate::ptx::access::MemoryAccess;
 
 /// One access, with all that is needed to judge it.
 pub(super) struct Judge<'a> {
-    pub(super) access: &'a MemoryAccess,
+    pub(super) access: MemoryAccess,
     pub(super) record: Record,
     pub(super) entry: Entry,
     /// See [`SiteRole::observes`](super::roles::SiteRole::observes).
@@ -210,7 +210,7 @@ impl Judge<'_> {
     fn follows(&self, earlier: &Record, entry: Entry) -> bool {
         let warp = usize::from(self.record.warp);
         self.order
-            .precedes(earlier, entry.lane(), warp, self.access)
+            .precedes(earlier, entry.lane(), warp, &self.access)
     }
 
     fn is_safe_from(&self, earlier: &Record) -> bool {

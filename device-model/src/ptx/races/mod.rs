@@ -126,6 +126,11 @@ impl RaceDetector {
             _ if access.lane == 0 => Lanes::One,
             _ => return,
         };
+        if access.is_across_lanes
+            && (lanes == Lanes::One || is_atomic || self.team.order.holds_locks(batch.warp))
+        {
+            return self.take_each_lane(batch, access);
+        }
         let order = &mut self.team.order;
         order.begin_access(batch.warp, access, lanes);
         let is_atomic = is_atomic || order.is_in_atomic_section(batch.warp, access.lane);
@@ -133,15 +138,15 @@ impl RaceDetector {
             return self.check(batch.warp, access, role, space, is_atomic);
         }
         // Whoever sees an atomic write is ordered after exactly what came before that write.
-        for index in 0..usize::from(access.count) {
-            let single = MemoryAccess {
-                addr: access.address_of(index),
-                count: 1,
-                ..*access
-            };
+        for single in access.parts() {
             self.check(batch.warp, &single, role, space, true);
             self.team.order.tick();
         }
+    }
+
+    #[inline(never)]
+    fn take_each_lane(&mut self, batch: &AccessBatch, access: &MemoryAccess) {
+        access.parts().for_each(|single| self.take(batch, &single));
     }
 
     #[inline]
@@ -169,7 +174,7 @@ impl RaceDetector {
         };
         let entry = shared.records.entry(record, access.lane);
         let mut judge = Judge {
-            access,
+            access: *access,
             record,
             entry,
             observes: role.observes,
@@ -185,9 +190,17 @@ impl RaceDetector {
         } else {
             &mut shared.shadow
         };
-        shadow.update(judge.base, access, |history, offset| {
-            judge.next_history(history, offset)
-        });
+        if access.is_across_lanes {
+            shadow.update_each(judge.base, access, |index, history, offset| {
+                judge.access.lane = access.lane + index as u8;
+                judge.entry = entry.with_lane(judge.access.lane);
+                judge.next_history(history, offset)
+            });
+        } else {
+            shadow.update(judge.base, access, |history, offset| {
+                judge.next_history(history, offset)
+            });
+        }
     }
 
     /// A lock in a team's memory is another lock in each team, though its address is the same.

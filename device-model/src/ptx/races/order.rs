@@ -146,7 +146,9 @@ impl TeamOrder {
         }
         if lanes == Lanes::Simd && access.kind.writes() {
             let sweeps = &mut self.warps[warp].sweeps;
-            let last_lane = sweeps.last_lane.replace(access.lane);
+            let last_lane = sweeps
+                .last_lane
+                .replace(access.part(usize::from(access.count) - 1).lane);
             if last_lane.is_none_or(|last| access.lane <= last) {
                 sweeps.before = [self.now.tick, sweeps.before[0]];
                 self.tick();
@@ -290,6 +292,14 @@ impl TeamOrder {
     #[inline]
     pub(super) fn locks(&self, warp: usize, lane: u8) -> LockSet {
         self.warps[warp].lock_sets[usize::from(lane) % LANES]
+    }
+
+    /// Whether any lane of `warp` holds a lock.
+    #[inline]
+    pub(super) fn holds_locks(&self, warp: usize) -> bool {
+        self.warps
+            .get(warp)
+            .is_some_and(|state| !state.held.is_empty())
     }
 
     #[inline]

@@ -53,6 +53,11 @@ impl Entry {
         (self.0 % Self::REPEATED) as u8
     }
 
+    #[inline]
+    pub(super) fn with_lane(self, lane: u8) -> Self {
+        Self(self.0 / Self::REPEATED * Self::REPEATED + u32::from(lane))
+    }
+
     /// Whether this store and an unordered one before it wrote the same value.
     #[inline]
     pub(super) fn is_repeated_store(self) -> bool {

@@ -70,7 +70,7 @@ impl Roles {
     #[cold]
     fn work_out(&mut self, program: &Program, site: Site) -> SiteRole {
         let mut role = SiteRole::RUNTIME;
-        if let Some((function, index)) = program.sites.instruction(site) {
+        if let Some((function, index)) = program.sites().instruction(site) {
             let roles = self.by_function.entry(function).or_insert_with(|| {
                 let body = program.image.body(function);
                 let is_runtime = program

@@ -91,6 +91,29 @@ impl Shadow {
         }
     }
 
+    /// [`update`](Self::update) for accesses that must each be judged, and whose index `judge` is
+    /// given. Their addresses ascend.
+    #[inline]
+    pub(super) fn update_each(
+        &mut self,
+        base: u64,
+        access: &MemoryAccess,
+        mut judge: impl FnMut(usize, History, u64) -> Verdict,
+    ) {
+        let (size, count) = (u64::from(access.size), usize::from(access.count));
+        let (mut index, mut offset) = (0, access.addr - base);
+        while index < count {
+            let page_end = (offset / PAGE + 1) * PAGE;
+            let page = self.page(offset, size);
+            while index < count && offset < page_end {
+                page.update(offset..offset + size, &mut |history, offset| {
+                    judge(index, history, offset)
+                });
+                (index, offset) = (index + 1, offset + access.stride as u64);
+            }
+        }
+    }
+
     /// The page of `offset`, with elements of at most `size` bytes.
     #[inline]
     fn page(&mut self, offset: u64, size: u64) -> &mut Page {

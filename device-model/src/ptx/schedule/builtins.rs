@@ -3,11 +3,13 @@
 //! The [kernel ABI](crate::ptx::abi) says which names stand for which [`Builtin`]. A builtin runs
 //! at once and has no frame, and leaves its result in the calling lane's [`LaneField::Result`].
 
+use micsim_ptx::Type;
 use micsim_sim_core::{DeviceAddr, DeviceFault, DeviceRange};
 
 use super::{KernelResult, Scheduler};
 use crate::memory::Pool;
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
+use crate::ptx::arithmetic::extend;
 use crate::ptx::code::{Builtin, LaneField};
 use crate::ptx::hash::mix;
 use crate::ptx::printf;
@@ -109,10 +111,7 @@ impl Scheduler<'_, '_> {
                 lane: lane.get(LaneField::Lane) as u8,
                 ..access
             });
-            let size = usize::from(size);
-            let mut word = [0; 8];
-            word[..size].copy_from_slice(&memory.region()[offset..offset + size]);
-            Ok(u64::from_le_bytes(word))
+            Ok(extend(Type::Bits(8 * size), memory.read(offset)))
         };
         let text = printf::format(&mut load, format, arguments)?;
         self.launch.services.print(&text);

@@ -13,8 +13,7 @@ use micsim_sim_core::{DeviceAddr, DeviceFault};
 use super::{KernelResult, Scheduler};
 use crate::memory::WARPS;
 use crate::ptx::code::{
-    Call, Callee, LINK, LOCAL_WINDOW, LOCALS, LaneField, LaneMode, PARAMETERS, PLAIN_LINKS,
-    POSITION, Position,
+    Call, Callee, LINK, LOCALS, LaneField, LaneMode, PARAMETERS, PLAIN_LINKS, POSITION, Position,
 };
 use crate::ptx::sites::Site;
 use crate::ptx::warp::{LANES, Lane, lanes_in};
@@ -72,23 +71,20 @@ struct NewFrame {
 }
 
 impl Scheduler<'_, '_> {
-    /// Gives a new lane its first frame.
-    pub(super) fn start_kernel(
-        &mut self,
-        warp: usize,
-        lane: usize,
-        variant: usize,
-        arguments: &[u64],
-    ) -> KernelResult {
-        let index = self.warps[warp].lanes[lane].frame;
-        self.frames[index + PARAMETERS as usize..][..arguments.len()].copy_from_slice(arguments);
-        let new = NewFrame {
-            index,
-            variant,
-            arguments: arguments.len(),
-            locals: LOCAL_WINDOW + self.layout.locals_offset,
-        };
-        self.enter(warp, lane, new, AfterReturn::EndThread)
+    /// Gives each active lane of a new warp its first frame.
+    pub(super) fn start_lanes(&mut self, warp: usize, variant: usize) -> KernelResult {
+        for lane in lanes_in(self.warps[warp].active) {
+            let (index, words) = (self.warps[warp].lanes[lane].frame, &**self.first_frame);
+            self.frames[index + LOCALS as usize..][..words.len()].copy_from_slice(words);
+            let new = NewFrame {
+                index,
+                variant,
+                arguments: words.len() - 1,
+                locals: words[0],
+            };
+            self.enter(warp, lane, new, AfterReturn::EndThread)?;
+        }
+        Ok(())
     }
 
     /// Makes `new` the top frame of a lane. Parameters without an argument are zero.
@@ -220,12 +216,13 @@ impl Scheduler<'_, '_> {
 
     /// Makes `lanes` the active lanes, and gives each lane 0's elements of the per-lane arrays.
     fn activate(&mut self, warp: usize, lanes: u32) {
-        let region = self.launch.memory.region();
+        let memory = &mut *self.launch.memory;
         for array in self.per_lane_arrays {
             let size = array.element_size;
             let element = array.offset + warp * size;
+            let word = memory.read(element);
             for lane in lanes_in(lanes & !1) {
-                region.copy_within(element..element + size, element + lane * WARPS * size);
+                memory.write(element + lane * WARPS * size, size, word);
             }
         }
         let warp = &mut self.warps[warp];

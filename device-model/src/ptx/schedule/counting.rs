@@ -34,6 +34,7 @@ impl Scheduler<'_, '_> {
 
     /// Moves the issues of the running team into the totals.
     pub(super) fn count_team(&mut self) {
+        self.last_team_issues = self.warps.iter().map(|warp| warp.issues).sum();
         self.work = self.work_with_running_team();
         self.busiest_warp_issues += self.issues_of_busiest_warp();
         for warp in self.warps.iter_mut() {

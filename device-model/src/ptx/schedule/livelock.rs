@@ -97,7 +97,8 @@ impl Scheduler<'_, '_> {
             ] {
                 hash = mix(hash, word.into());
             }
-            if warp.state != WarpState::Done {
+            // A warp on the SIMT engine leaves it when it next runs, and cannot change before.
+            if warp.state != WarpState::Done && !self.simt_warps[index].is_running() {
                 for lane in lanes_in(warp.active) {
                     hash = self.hash_lane(hash, index, lane);
                 }

@@ -2,18 +2,21 @@
 //!
 //! There are four levels, from the outside in:
 //!
-//! - The teams of a launch run one after another.
+//! - The teams of a launch run one after another, or [as if they did](batches).
 //! - A team runs in *rounds*, in which each warp that is ready has one [turn].
 //! - A *turn* ends when the warp blocks at a barrier, spins on a lock or has used up its quantum.
-//! - Within a turn, a *sweep* runs each lane that can run to its next stop, in ascending order.
+//! - Within a turn, a *sweep* runs each lane that can run to its next stop, in ascending order. Where
+//!   many lanes stand in the same function, they run [together] instead.
 //!
 //! None of this depends on the engine, so neither do results and counts. This file has the two
 //! outer levels. The other files add methods to [`Scheduler`], each for one topic.
 
 mod barriers;
+mod batches;
 mod builtins;
 mod calls;
 mod counting;
+mod division;
 mod frames;
 mod livelock;
 mod reporting;
@@ -21,13 +24,15 @@ mod runtime_sync;
 mod together;
 mod turn;
 mod warp_ops;
+mod worker;
+mod workers;
 
 use micsim_ptx::FunctionId;
 use micsim_sim_core::{DeviceAddr, DeviceFault, Engine, Geometry, Work};
 
 use super::abi::{TeamLayout, TeamStart};
 use super::access::{AccessBuffer, BadAccess};
-use super::code::LaneField;
+use super::code::{LOCAL_WINDOW, LaneField};
 use super::jit::Jit;
 use super::probe::Subscription;
 use super::program::Program;
@@ -39,6 +44,7 @@ use crate::memory::Memory;
 use barriers::Barrier;
 use frames::Frames;
 use livelock::{LivelockTimer, StateHistory};
+pub(super) use workers::Workers;
 
 /// The storage that is kept from launch to launch, so that a launch allocates nothing.
 pub(super) struct LaunchBuffers {
@@ -48,7 +54,7 @@ pub(super) struct LaunchBuffers {
     simt: Simt,
     simt_warps: Vec<SimtWarp>,
     accesses: AccessBuffer,
-    kernel_arguments: Vec<u64>,
+    first_frame: Vec<u64>,
     per_lane_arrays: Vec<PlacedArray>,
 }
 
@@ -82,7 +88,7 @@ impl LaunchBuffers {
             simt: Simt::new(engine),
             simt_warps: Vec::new(),
             accesses: AccessBuffer::default(),
-            kernel_arguments: Vec::new(),
+            first_frame: Vec::new(),
             per_lane_arrays,
         })
     }
@@ -115,7 +121,7 @@ type KernelResult<T = ()> = Result<T, Box<KernelFault>>;
 
 /// What a launch borrows from its image and its device.
 pub(super) struct Launch<'a> {
-    pub(super) program: &'a mut Program,
+    pub(super) program: &'a Program,
     pub(super) jit: Option<&'a mut Jit>,
     pub(super) settings: &'a Settings,
     /// What the probe of `services` asks for.
@@ -125,69 +131,35 @@ pub(super) struct Launch<'a> {
     pub(super) geometry: Geometry,
 }
 
+/// What all teams of a launch run.
+struct Kernel {
+    function: FunctionId,
+    layout: TeamLayout,
+    /// See [`TeamStart`], for this and the next field.
+    argument_block: DeviceAddr,
+    argument_words: Vec<u64>,
+}
+
 impl Launch<'_> {
-    /// Runs all teams of `kernel`, and returns the work that they did.
+    /// Runs all teams of the kernel `function`, and returns the work that they did.
     pub(super) fn run(
         mut self,
         buffers: &mut LaunchBuffers,
-        kernel: FunctionId,
+        workers: &mut Workers,
+        function: FunctionId,
         argument_block: DeviceAddr,
     ) -> KernelResult<Work> {
-        let abi = self.program.abi;
-        let layout = abi.team_layout(self.geometry, self.program.has_tasks)?;
-        let warps = layout.warps();
-        if buffers.warps.len() < warps {
-            buffers.warps.resize(warps, Warp::default());
-            buffers.simt_warps.resize_with(warps, SimtWarp::default);
-        }
-        if buffers.frames.lanes < warps * LANES {
-            buffers.frames = Frames::new(warps * LANES)?;
-        }
-        self.memory.allocate_locals(warps * LANES)?;
+        let layout = (self.program.abi).team_layout(self.geometry, self.program.has_tasks)?;
+        self.memory.allocate_locals(layout.warps() * LANES)?;
         self.memory.map_live_blocks()?;
-        buffers.accesses.pending.clear();
-        buffers.accesses.observed = self.subscription.scope.addresses(self.memory);
-        buffers.accesses.marks_silent_stores = self.subscription.silent_stores;
-        self.memory.reset_traffic();
-        self.memory.allocate_stacks(warps);
-        let stacks = self.memory.stack_span().start;
-        let argument_words = self.argument_words(kernel, layout, argument_block)?;
-        let mut scheduler = Scheduler {
-            launch: self,
+        self.memory.allocate_stacks(layout.warps());
+        let kernel = Kernel {
+            function,
             layout,
-            team: 0,
-            frames: &mut buffers.frames,
-            warps: &mut buffers.warps[..warps],
-            simt: &mut buffers.simt,
-            simt_warps: &mut buffers.simt_warps[..warps],
-            accesses: &mut buffers.accesses,
-            per_lane_arrays: &buffers.per_lane_arrays,
-            barriers: Default::default(),
-            pending_frees: Vec::new(),
-            history: None,
-            follows_team: false,
-            path: None,
-            work: Work::default(),
-            busiest_warp_issues: 0,
+            argument_block,
+            argument_words: self.argument_words(function, layout, argument_block)?,
         };
-        for team in 0..scheduler.launch.geometry.teams {
-            let start = TeamStart {
-                kernel: &scheduler.launch.program.image.functions()[kernel].name,
-                layout,
-                team,
-                argument_block,
-                argument_words: &argument_words,
-                stacks,
-            };
-            buffers.kernel_arguments.clear();
-            abi.kernel_arguments(&start, &mut buffers.kernel_arguments);
-            scheduler.start_team(team, kernel, &buffers.kernel_arguments)?;
-            scheduler.run_team()?;
-            scheduler.report_team_counts();
-            scheduler.count_team();
-            scheduler.report_team_finished();
-        }
-        Ok(scheduler.work_so_far())
+        Scheduler::new(self, buffers, &kernel)?.run_launch(workers)
     }
 
     /// A word of `block` for each of the kernel's parameters, if the ABI passes them so.
@@ -211,7 +183,11 @@ impl Launch<'_> {
 /// A launch that is running.
 struct Scheduler<'a, 'w> {
     launch: Launch<'a>,
+    kernel: &'w Kernel,
+    /// The kernel's own.
     layout: TeamLayout,
+    /// The words of each lane's first frame, from the address of its local variables on.
+    first_frame: &'w mut Vec<u64>,
     /// The number of the running team, to which the frames, warps and barriers belong.
     team: u32,
     frames: &'w mut Frames,
@@ -234,12 +210,72 @@ struct Scheduler<'a, 'w> {
     work: Work,
     /// The issues of each finished team's busiest warp, summed.
     busiest_warp_issues: u64,
+    /// The issues of the last team that has finished.
+    last_team_issues: u64,
+    /// The rounds that all teams have had.
+    rounds: u64,
 }
 
-impl Scheduler<'_, '_> {
-    /// Puts every thread of a team at the start of `kernel`.
-    fn start_team(&mut self, team: u32, kernel: FunctionId, arguments: &[u64]) -> KernelResult {
-        let variant = self.launch.program.variant(kernel, self.layout.mode)?;
+impl<'a, 'w> Scheduler<'a, 'w> {
+    /// A scheduler that has counted nothing yet.
+    fn new(
+        launch: Launch<'a>,
+        buffers: &'w mut LaunchBuffers,
+        kernel: &'w Kernel,
+    ) -> KernelResult<Self> {
+        let warps = kernel.layout.warps();
+        if buffers.warps.len() < warps {
+            buffers.warps.resize(warps, Warp::default());
+            buffers.simt_warps.resize_with(warps, SimtWarp::default);
+        }
+        if buffers.frames.lanes < warps * LANES {
+            buffers.frames = Frames::new(warps * LANES)?;
+        }
+        buffers.accesses.pending.clear();
+        buffers.accesses.observed = launch.subscription.scope.addresses(launch.memory);
+        buffers.accesses.marks_silent_stores = launch.subscription.silent_stores;
+        buffers.accesses.wants_single_accesses = launch.subscription.program_order;
+        launch.memory.reset_traffic();
+        Ok(Self {
+            launch,
+            kernel,
+            layout: kernel.layout,
+            first_frame: &mut buffers.first_frame,
+            team: 0,
+            frames: &mut buffers.frames,
+            warps: &mut buffers.warps[..warps],
+            simt: &mut buffers.simt,
+            simt_warps: &mut buffers.simt_warps[..warps],
+            accesses: &mut buffers.accesses,
+            per_lane_arrays: &buffers.per_lane_arrays,
+            barriers: Default::default(),
+            pending_frees: Vec::new(),
+            history: None,
+            follows_team: false,
+            path: None,
+            work: Work::default(),
+            busiest_warp_issues: 0,
+            last_team_issues: 0,
+            rounds: 0,
+        })
+    }
+
+    /// Puts every thread of a team at the start of the kernel.
+    fn start_team(&mut self, team: u32) -> KernelResult {
+        let (program, kernel) = (self.launch.program, self.kernel);
+        let start = TeamStart {
+            kernel: &program.image.functions()[kernel.function].name,
+            layout: self.layout,
+            team,
+            argument_block: kernel.argument_block,
+            argument_words: &kernel.argument_words,
+            stacks: self.launch.memory.stack_span().start,
+        };
+        self.first_frame.clear();
+        self.first_frame
+            .push(LOCAL_WINDOW + self.layout.locals_offset);
+        program.abi.kernel_arguments(&start, self.first_frame);
+        let variant = program.variant(kernel.function, self.layout.mode)?;
         // The modes differ only if the entry function itself opens a `simd` region, which needs
         // all lanes (see `Program::mode_of`).
         if self.launch.program.code(variant).mode != self.layout.mode {
@@ -260,7 +296,9 @@ impl Scheduler<'_, '_> {
             self.simt.restart(&mut self.simt_warps[warp]);
             for lane in 0..lanes {
                 self.warps[warp].lanes[lane] = self.new_lane(warp, lane);
-                self.start_kernel(warp, lane, variant, arguments)?;
+            }
+            if lanes == 1 || !self.start_together(warp, variant) {
+                self.start_lanes(warp, variant)?;
             }
         }
         Ok(())
@@ -272,6 +310,7 @@ impl Scheduler<'_, '_> {
     }
 
     /// A lane that has no frames yet, with its special registers set.
+    #[inline]
     fn new_lane(&self, warp: usize, lane: usize) -> Lane {
         let thread = warp * LANES + lane;
         let TeamLayout { width, height, .. } = self.layout;
@@ -281,10 +320,15 @@ impl Scheduler<'_, '_> {
             local: self.launch.memory.local(thread),
             ..Lane::default()
         };
+        // A division for each lane would take longer than all the rest.
+        let row = match width.is_power_of_two() {
+            true => thread as u32 >> width.trailing_zeros(),
+            false => thread as u32 / width,
+        };
         for (field, value) in [
             (LaneField::Lane, lane as u32),
-            (LaneField::ThreadX, thread as u32 % width),
-            (LaneField::ThreadY, thread as u32 / width),
+            (LaneField::ThreadX, thread as u32 - row * width),
+            (LaneField::ThreadY, row),
             (LaneField::ThreadsX, width),
             (LaneField::ThreadsY, height),
             (LaneField::Team, self.team),
@@ -300,6 +344,7 @@ impl Scheduler<'_, '_> {
         let mut timer = LivelockTimer::new(self.work.instructions);
         self.history = None;
         while let Some(last_warp) = self.run_round()? {
+            self.rounds += 1;
             if self.launch.services.interrupted() {
                 return Err(self.team_fault(last_warp, DeviceFault::Interrupted));
             }

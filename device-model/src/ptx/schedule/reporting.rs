@@ -144,7 +144,7 @@ impl Scheduler<'_, '_> {
         let counts = TeamCounts {
             warp_issues: &warp_issues[..self.warps.len()],
             instructions: self.work.instructions,
-            bytes: self.launch.memory.traffic().bytes.iter().sum(),
+            bytes: self.launch.memory.traffic().total(),
         };
         if let Some(probe) = self.launch.services.probe() {
             probe.team_counted(self.team, &counts);

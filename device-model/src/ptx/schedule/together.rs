@@ -17,6 +17,19 @@ pub(super) enum AfterRun {
 }
 
 impl Scheduler<'_, '_> {
+    /// Has the lanes of a new warp begin the kernel on the SIMT engine, if they suit it.
+    pub(super) fn start_together(&mut self, index: usize, variant: usize) -> bool {
+        let (warp, program) = (&self.warps[index], self.launch.program);
+        let fits = program.code(variant).frame_extent <= self.frames.share;
+        fits && (self.simt).start(
+            &mut self.simt_warps[index],
+            warp,
+            variant,
+            self.first_frame,
+            program,
+        )
+    }
+
     /// Hands a warp over if enough of its lanes stand in one function. A check for a livelock
     /// hashes the lanes' frames, so no warp goes during one.
     pub(super) fn gather_if_converged(&mut self, index: usize) {
@@ -104,7 +117,16 @@ impl Scheduler<'_, '_> {
                 self.simt_warps[index].park(&mut to);
                 self.call_uniformly(index, call, lanes)?;
             }
+            SimtExit::Left { .. }
+                if self.simt_warps[index].has_ended() && !self.layout.thread_is_warp() =>
+            {
+                self.simt.restart(&mut self.simt_warps[index]);
+                self.warps[index].active = 0;
+            }
             SimtExit::Left { ends_turn } => {
+                if self.simt_warps[index].lacks_frames() {
+                    self.start_lanes(index, self.layout.mode.variant(self.kernel.function))?;
+                }
                 self.make_room(depth, variant)?;
                 self.take_back(index)?;
                 if ends_turn {

@@ -7,10 +7,21 @@ use micsim_sim_core::DeviceFault;
 use super::together::AfterRun;
 use super::{KernelFault, KernelResult, Scheduler};
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::{LaneMode, POSITION, Position, Stop, Terminator};
+use crate::ptx::code::{BasicBlock, LaneMode, POSITION, Position, Stop, Terminator};
 use crate::ptx::engine::{EngineExit, EngineState};
 use crate::ptx::interpreter::Interpreter;
 use crate::ptx::warp::{WarpState, first_lanes};
+
+/// The stop that ends the block of a lane which is not running.
+#[inline]
+fn stop_of(block: &BasicBlock) -> &Stop {
+    match &block.end {
+        Terminator::Pause(stop, _) | Terminator::Finish(stop) => stop,
+        Terminator::Jump(_) | Terminator::Branch(..) => {
+            unreachable!("a lane that is not running stands at a stop")
+        }
+    }
+}
 
 impl Scheduler<'_, '_> {
     /// Runs a warp until it yields, blocks at a barrier or finishes.
@@ -60,19 +71,16 @@ impl Scheduler<'_, '_> {
     }
 
     /// Where the top frame of a lane stands.
+    #[inline]
     pub(super) fn position(&self, warp: usize, lane: usize) -> Position {
         let frame = self.warps[warp].lanes[lane].frame;
         Position::from_word(self.frames[frame + POSITION as usize])
     }
 
     /// The stop at which a lane stands.
+    #[inline]
     pub(super) fn stop(&self, warp: usize, lane: usize) -> Stop {
-        match self.launch.program.block(self.position(warp, lane)).end {
-            Terminator::Pause(stop, _) | Terminator::Finish(stop) => stop,
-            Terminator::Jump(_) | Terminator::Branch(..) => {
-                unreachable!("a lane that is not running stands at a stop")
-            }
-        }
+        *stop_of(self.launch.program.block(self.position(warp, lane)))
     }
 
     /// Runs the warp's running lane to a stop and handles the stop. Compiled code may go on through
@@ -114,6 +122,7 @@ impl Scheduler<'_, '_> {
         let code = launch.program.code(variant);
         let lane = warp.lane();
         let instructions_before = lane.counts.instructions();
+        let bytes_before = launch.memory.traffic().total();
         let interpreter = Interpreter {
             code,
             frame_offset: lane.frame + self.frames.share - lane.frames_end,
@@ -135,7 +144,11 @@ impl Scheduler<'_, '_> {
         interpreter.run()?;
         let instructions = warp.lane().counts.instructions() - instructions_before;
         if let Some(jit) = &mut launch.jit {
-            jit.record_interpreted(variant, instructions);
+            jit.record_interpreted(
+                variant,
+                instructions,
+                launch.memory.traffic().total() - bytes_before,
+            );
         }
         let mode = code.mode;
         self.report_path(index, mode, instructions);
@@ -145,11 +158,11 @@ impl Scheduler<'_, '_> {
     /// Does what the stop of the running lane asks for.
     pub(super) fn handle_stop(&mut self, index: usize) -> KernelResult {
         let lane = self.warps[index].running();
-        let code = self.launch.program.code(self.position(index, lane).variant);
+        let position = self.position(index, lane);
+        let code = self.launch.program.code(position.variant);
         let mode = code.mode;
-        let stop = self.stop(index, lane);
         let warp = &mut self.warps[index];
-        match stop {
+        match *stop_of(&code.blocks[position.block as usize]) {
             Stop::Start | Stop::Loop => self.preempt_if_quantum_used(index, mode),
             Stop::Store => {
                 warp.finish_lane();

@@ -1,4 +1,4 @@
-//! Interprets the steps that load and store, with their checks and what a probe hears of them.
+//! Interprets the steps that load and store.
 //!
 //! The lanes make an access one after another, in ascending order. An address that is the same in
 //! all lanes is checked only once, and adjacent elements are checked by their lines.
@@ -8,33 +8,14 @@ use micsim_sim_core::Access;
 
 use super::arithmetic::Execution;
 use super::observations::Seen;
-use super::private::{PrivateWord, PrivateWords};
 use super::registers::{Affine, Words, ends_of};
 use super::step::{Kind, Step};
+use super::warp_memory::WarpMemory;
 use crate::memory::Memory;
-use crate::ptx::access::{
-    AccessBuffer, AccessKind, BadAccess, MemoryAccess, is_local, locate, locate_overhanging,
-};
+use crate::ptx::access::BadAccess;
 use crate::ptx::arithmetic::extend;
 use crate::ptx::code::{Address, U64};
-use crate::ptx::sites::Site;
-use crate::ptx::warp::{LANES, Lane, lanes_in};
-
-/// The memory of a warp, and all that hears of its accesses.
-pub(super) struct WarpMemory<'a> {
-    pub(super) memory: &'a mut Memory,
-    /// The lanes, which know where their local memory is.
-    pub(super) lanes: &'a [Lane; LANES],
-    pub(super) private: &'a mut PrivateWords,
-    pub(super) accesses: &'a mut AccessBuffer,
-    /// The path of each lane, if a probe follows the warp.
-    pub(super) paths: Option<&'a mut [Vec<u64>; LANES]>,
-    /// Whether a probe hears of accesses or their addresses must be translated. Each lane then makes
-    /// its own.
-    pub(super) is_lane_by_lane: bool,
-    /// The user's line that led to the running function.
-    pub(super) caller: Site,
-}
+use crate::ptx::warp::lanes_in;
 
 impl Execution<'_> {
     /// The formula of the addresses of a step, if they have one.
@@ -80,6 +61,9 @@ impl Execution<'_> {
                 return Ok(Seen::of_private_access(true));
             }
             if let Some(offset) = memory.check_together(addresses, size, lanes, Access::Read) {
+                if memory.is_observed {
+                    memory.report_together(step.ty, at, addresses, lanes, None);
+                }
                 self.read_together(step, addresses.stride as usize, offset, memory.memory);
                 return Ok(Seen::default());
             }
@@ -88,8 +72,9 @@ impl Execution<'_> {
         let to = &mut self.registers[step.to as usize];
         memory.load_each(step.ty, at, &addresses, lanes, &mut to.words)?;
         to.affine &= !lanes;
+        let seen = Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]);
         let Some(addresses) = formula else {
-            return Ok(Seen::default());
+            return Ok(seen);
         };
         let value = to.common_value(step.ty, lanes);
         if let Some(value) = value {
@@ -98,7 +83,7 @@ impl Execution<'_> {
         Ok(if is_private {
             memory.hold(addresses, size, lanes, value)
         } else {
-            Seen::default()
+            seen
         })
     }
 
@@ -134,8 +119,29 @@ impl Execution<'_> {
                 (held.value, held.is_newer) = (value, true);
                 return Ok(Seen::of_private_access(true));
             }
-            if let Some(offset) = memory.check_together(addresses, size, lanes, Access::Write) {
-                let stride = addresses.stride as usize;
+            // Whether a store is silent depends on those of other lanes to the same address.
+            let stride = addresses.stride as usize;
+            if (stride != 0 || !memory.is_observed)
+                && let Some(offset) = memory.check_together(addresses, size, lanes, Access::Write)
+            {
+                if memory.is_observed {
+                    let is_silent = |&lane: &usize| {
+                        extend(
+                            Type::Bits(step.ty.bits()),
+                            from.word(lane) ^ memory.memory.read(offset + lane * stride),
+                        ) == 0
+                    };
+                    let asked = if memory.accesses.marks_silent_stores {
+                        lanes
+                    } else {
+                        0
+                    };
+                    let silent = lanes_in(asked)
+                        .filter(is_silent)
+                        .map(|lane| 1 << lane)
+                        .sum();
+                    memory.report_together(step.ty, at, addresses, lanes, Some(silent));
+                }
                 let storing = if stride == 0 {
                     1 << ends_of(lanes)[1]
                 } else {
@@ -157,7 +163,7 @@ impl Execution<'_> {
         }
         Ok(match formula.filter(|_| is_private) {
             Some(addresses) => memory.hold(addresses, size, lanes, value),
-            None => Seen::default(),
+            None => Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]),
         })
     }
 
@@ -191,135 +197,5 @@ impl Execution<'_> {
             }
         }
         Ok(())
-    }
-}
-
-impl WarpMemory<'_> {
-    /// Whether each lane has a word of its own at `addresses`, which is no memory traffic.
-    #[inline]
-    fn is_private(&self, addresses: Affine, size: usize) -> bool {
-        match addresses.stride {
-            0 => is_local(addresses.base),
-            stride if stride == size as u64 => false,
-            stride => {
-                let span = stride
-                    .saturating_mul(LANES as u64 - 1)
-                    .saturating_add(size as u64);
-                self.memory.is_resident(addresses.base, span)
-            }
-        }
-    }
-
-    /// Notes that `lanes` have just accessed private words, which all hold `value` if there is one.
-    fn hold(&mut self, addresses: Affine, size: usize, lanes: u32, value: Option<u64>) -> Seen {
-        if let Some(value) = value.filter(|_| !self.is_lane_by_lane) {
-            let last = addresses.at(LANES - 1) + size as u64 - 1;
-            (self.private).release_between([addresses.base, last], self.memory, self.lanes);
-            let word = PrivateWord {
-                addresses,
-                lanes,
-                size: size as u32,
-                value,
-                is_newer: false,
-            };
-            self.private.hold(word, self.memory, self.lanes);
-        }
-        Seen::of_private_access(value.is_some())
-    }
-
-    /// Checks and counts the accesses of `lanes`, if they are to one address or to adjacent elements
-    /// and all are valid. Returns the offset in the memory at which lane 0's would lie.
-    #[inline]
-    pub(super) fn check_together(
-        &mut self,
-        addresses: Affine,
-        size: usize,
-        lanes: u32,
-        access: Access,
-    ) -> Option<usize> {
-        let stride = addresses.stride as usize;
-        if (stride != 0 && stride != size) || is_local(addresses.base) {
-            return None;
-        }
-        let [first, last] = ends_of(lanes).map(|lane| addresses.at(lane));
-        let last = last.checked_add(size as u64 - 1)?;
-        self.private
-            .release_between([first, last], self.memory, self.lanes);
-        match stride {
-            0 => self.memory.access(first, size, access),
-            _ => self
-                .memory
-                .access_adjacent(addresses.base, lanes, size, access),
-        }
-    }
-
-    /// Loads the word of each of `lanes` from its address.
-    #[inline]
-    fn load_each(
-        &mut self,
-        ty: Type,
-        at: &Address,
-        addresses: &Words,
-        lanes: u32,
-        words: &mut Words,
-    ) -> Result<(), BadAccess> {
-        for lane in lanes_in(lanes) {
-            let offset = self.locate(ty, at, addresses[lane], lane, None)?;
-            words[lane] = extend(ty, self.memory.read(offset));
-        }
-        Ok(())
-    }
-
-    /// Checks and counts the access of one lane, and returns its offset in the memory. `stored` is
-    /// the value of a store, and absent for a load.
-    #[inline(always)]
-    fn locate(
-        &mut self,
-        ty: Type,
-        at: &Address,
-        addr: u64,
-        lane: usize,
-        stored: Option<u64>,
-    ) -> Result<usize, BadAccess> {
-        if !self.is_lane_by_lane {
-            let kind = stored.map_or(AccessKind::Read, |_| AccessKind::Write);
-            let access = MemoryAccess::single(addr, ty.size() as u8, kind, Site::UNKNOWN);
-            if let Some(offset) = locate(self.memory, &self.lanes[lane], &access) {
-                return Ok(offset);
-            }
-        }
-        self.locate_and_report(ty, at, addr, lane, stored)
-    }
-
-    /// [`locate`](Self::locate) with all that is rare: translation, probes, overhangs and faults.
-    #[inline(never)]
-    fn locate_and_report(
-        &mut self,
-        ty: Type,
-        at: &Address,
-        addr: u64,
-        lane: usize,
-        stored: Option<u64>,
-    ) -> Result<usize, BadAccess> {
-        let addr = self.memory.translate(addr);
-        let direction = stored.map_or(Access::Read, |_| Access::Write);
-        let kind = AccessKind::new(direction, at.is_atomic);
-        let site = match at.site {
-            Site::UNKNOWN => self.caller,
-            site => site,
-        };
-        let mut access = MemoryAccess::single(addr, ty.size() as u8, kind, site);
-        let offset = locate(self.memory, &self.lanes[lane], &access)
-            .or_else(|| (at.may_overhang).then(|| locate_overhanging(self.memory, &access))?)
-            .ok_or(BadAccess(access))?;
-        access.lane = lane as u8;
-        if let Some(word) = stored.filter(|_| self.accesses.marks_silent_stores) {
-            access.is_silent = extend(Type::Bits(ty.bits()), word ^ self.memory.read(offset)) == 0;
-        }
-        self.accesses.record(access);
-        if let Some(paths) = &mut self.paths {
-            paths[lane].push(addr);
-        }
-        Ok(offset)
     }
 }

@@ -5,10 +5,10 @@
 
 use micsim_ptx::Type;
 
-use super::accesses::WarpMemory;
 use super::observations::Seen;
 use super::registers::{Affine, Register, ends_of};
 use super::step::{Kind, Progression, Step};
+use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
 use crate::ptx::arithmetic::evaluate;
 use crate::ptx::code::Operation;

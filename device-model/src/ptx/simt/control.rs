@@ -6,16 +6,17 @@
 
 use micsim_sim_core::DeviceAddr;
 
-use super::accesses::WarpMemory;
-use super::calls::{Activation, Functions, Group};
+use super::calls::{Activation, Group, Limits};
 use super::code::Rank;
 use super::counting::Counts;
-use super::group::{GroupEnd, GroupRun, Limits, must_part};
+use super::functions::Functions;
+use super::group::{GroupEnd, GroupRun, must_part};
 use super::pace::QUANTUM;
 use super::shuffles::votes;
+use super::warp_memory::WarpMemory;
 use super::{Simt, SimtExit, SimtState, SimtWarp};
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::{Call, Callee, LaneField, Stop, U64, WarpOp};
+use crate::ptx::code::{Call, Callee, LaneField, LaneMode, Stop, U64, WarpOp};
 use crate::ptx::program::Program;
 use crate::ptx::sites::Site;
 use crate::ptx::warp::{BarrierArrival, lanes_in};
@@ -42,7 +43,7 @@ type Outcome = Result<Option<Ending>, BadAccess>;
 struct Run<'a> {
     warp: &'a mut SimtWarp,
     functions: &'a mut Functions,
-    program: &'a mut Program,
+    program: &'a Program,
     memory: WarpMemory<'a>,
     counts: Counts,
     /// The lanes that the scheduler takes to be active, which include those that have ended here.
@@ -57,11 +58,19 @@ impl Simt {
         warp: &mut SimtWarp,
         state: SimtState,
     ) -> Result<SimtExit, BadAccess> {
-        let is_observed = state.accesses.observed.is_some() || state.memory.host_shifts().is_some();
+        let is_translated = state.memory.host_shifts().is_some();
+        let is_lane_by_lane =
+            state.is_followed || is_translated || state.accesses.wants_single_accesses;
+        let is_observed = is_lane_by_lane || state.accesses.observed.is_some();
         let counts = Counts {
             issues: warp.pace.issues,
             ..Counts::default()
         };
+        let mut private = std::mem::take(&mut warp.private);
+        if is_observed {
+            private.release_all(state.memory, &state.warp.lanes);
+        }
+        let holds_arrays = state.program.code(warp.top().code.variant).mode == LaneMode::Lockstep;
         let mut run = Run {
             warp,
             functions: &mut self.functions,
@@ -69,10 +78,12 @@ impl Simt {
             memory: WarpMemory {
                 memory: state.memory,
                 lanes: &state.warp.lanes,
-                private: &mut self.private,
+                private: &mut private,
+                holds_arrays,
                 accesses: state.accesses,
                 paths: state.is_followed.then_some(&mut self.paths),
-                is_lane_by_lane: is_observed || state.is_followed,
+                is_observed,
+                is_lane_by_lane,
                 caller: Site::UNKNOWN,
             },
             counts,
@@ -81,7 +92,10 @@ impl Simt {
         };
         let exit = run.until_exit(state.must_leave);
         let Run { memory, counts, .. } = run;
-        memory.private.release_all(memory.memory, memory.lanes);
+        if !matches!(exit, Ok(SimtExit::TurnOver)) {
+            memory.private.release_all(memory.memory, memory.lanes);
+        }
+        warp.private = private;
         state.work.instructions += counts.work.instructions;
         state.work.flops_f32 += counts.work.flops_f32;
         state.work.flops_f64 += counts.work.flops_f64;

@@ -3,28 +3,16 @@
 //! At each block the group goes over to [compiled code](super::compiled) if there is any for its
 //! registers. That may run on through many blocks, and part and join lanes on its way.
 
-use super::accesses::WarpMemory;
 use super::arithmetic::Execution;
-use super::calls::{Activation, Function, Group};
-use super::code::{Block, End, Rank};
+use super::calls::{Activation, Group, Limits, Progress};
+use super::code::{Block, End};
 use super::counting::Counts;
+use super::functions::Function;
+use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::{LaneField, Stop, U32, WarpOp};
 use crate::ptx::path::PathStep;
 use crate::ptx::warp::lanes_in;
-
-/// How far a group may run.
-#[derive(Clone, Copy)]
-pub(super) struct Limits {
-    /// The group does not start a block of this rank or above, since other lanes come first.
-    pub(super) rank: Rank,
-    /// Once the warp has issued so many instructions, the group stops at the back edge of a loop.
-    pub(super) issues: u64,
-    /// The group goes through shuffles and votes if it has exactly these lanes.
-    pub(super) synchronising: u32,
-    /// Whether the lanes are on their way to another engine, and so must not pass any stop.
-    pub(super) is_leaving: bool,
-}
 
 /// Whether `lanes` must run `block` one after another.
 #[inline]
@@ -40,19 +28,6 @@ pub(super) enum GroupEnd {
     Parted([Group; 2]),
     /// At the stop that ends a block.
     Stopped(Group),
-}
-
-/// How far compiled code has taken a group.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
-    /// Nowhere, since the block has no code.
-    None,
-    /// Nowhere, since the code was compiled for registers of other forms.
-    Declined,
-    /// To the start of a block.
-    ToStart,
-    /// Through the steps of a block.
-    ToEnd,
 }
 
 /// A call, with all that its lanes need to run.
@@ -78,7 +53,20 @@ impl GroupRun<'_, '_> {
                 return Ok(GroupEnd::Reached(group));
             }
             let progress = match may_run_compiled {
-                true => self.run_compiled(&mut group, limits)?,
+                true => {
+                    let Function {
+                        compiled,
+                        observations,
+                        ..
+                    } = self.function;
+                    compiled.run(
+                        self.call,
+                        observations,
+                        self.memory,
+                        self.counts,
+                        (&mut group, limits),
+                    )?
+                }
                 false => Progress::None,
             };
             match progress {

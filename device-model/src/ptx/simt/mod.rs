@@ -15,9 +15,10 @@
 //! |---|---|
 //! | [`code`], [`step`], [`lower`], [`idioms`], [`order`] | The form in which a function runs here |
 //! | [`registers`] | Keep a register as a formula, or as a word for each lane |
-//! | [`arithmetic`], [`shuffles`], [`accesses`], [`private`] | Interpret one step for many lanes |
+//! | [`arithmetic`], [`shuffles`], [`accesses`] | Interpret one step for many lanes |
+//! | [`warp_memory`], [`private`] | Check and report accesses, and hold back some stores |
 //! | [`group`], [`counting`] | Run lanes that stand at the same block, until they part or stop |
-//! | [`observations`], [`compiled`] | Compile a hot function for what the interpreter has seen |
+//! | [`functions`], [`observations`], [`compiled`] | Compile a hot function for what the interpreter has seen |
 //! | [`calls`], [`control`] | Choose the lanes that run next, and handle their stops |
 //! | [`pace`], [`transfer`] | Decide when to gather and scatter, and do so |
 
@@ -29,6 +30,7 @@ mod code;
 mod compiled;
 mod control;
 mod counting;
+mod functions;
 mod group;
 mod idioms;
 mod lower;
@@ -40,6 +42,7 @@ mod registers;
 mod shuffles;
 mod step;
 mod transfer;
+mod warp_memory;
 
 use micsim_sim_core::{Engine, Work};
 
@@ -49,7 +52,8 @@ use super::program::Program;
 use super::sites::Site;
 use super::warp::{BarrierArrival, LANES, Warp};
 use crate::memory::Memory;
-use calls::{Activation, Functions};
+use calls::Activation;
+use functions::Functions;
 use pace::Pace;
 use private::PrivateWords;
 use registers::Register;
@@ -61,7 +65,6 @@ pub(super) const MIN_LANES: u32 = 8;
 /// What the engine keeps for an image.
 pub(super) struct Simt {
     functions: Functions,
-    private: PrivateWords,
     /// The path of each lane in the last run, if a probe follows the warp.
     pub(super) paths: [Vec<u64>; LANES],
     /// The instructions of each lane in the last run.
@@ -70,7 +73,7 @@ pub(super) struct Simt {
 
 /// What the scheduler lends to the engine for one run.
 pub(super) struct SimtState<'a> {
-    pub(super) program: &'a mut Program,
+    pub(super) program: &'a Program,
     pub(super) warp: &'a mut Warp,
     pub(super) memory: &'a mut Memory,
     pub(super) accesses: &'a mut AccessBuffer,
@@ -116,6 +119,9 @@ pub(super) struct SimtWarp {
     is_parked: bool,
     /// Whether the scheduler has left a result in the lanes' fields.
     has_result: bool,
+    /// Whether the lanes have begun the kernel here, and so have no frames yet.
+    lacks_frames: bool,
+    private: PrivateWords,
     pace: Pace,
 }
 
@@ -128,6 +134,8 @@ impl Default for SimtWarp {
             special_registers: vec![Register::default(); LaneField::COUNT].into(),
             is_parked: false,
             has_result: false,
+            lacks_frames: false,
+            private: PrivateWords::default(),
             pace: Pace::default(),
         }
     }
@@ -138,6 +146,16 @@ impl SimtWarp {
     #[inline]
     pub(super) fn is_running(&self) -> bool {
         !self.calls.is_empty() && !self.is_parked
+    }
+
+    /// Whether all lanes have returned from the call in which they were gathered, and have ended.
+    pub(super) fn has_ended(&self) -> bool {
+        self.alive == 0
+    }
+
+    /// Whether the lanes have [started](Simt::start) here, and their first frames are still to be made.
+    pub(super) fn lacks_frames(&self) -> bool {
+        self.lacks_frames && !self.calls.is_empty()
     }
 
     /// Takes a chance to gather the warp, unless it is here or its last stays were too short.
@@ -171,7 +189,6 @@ impl Simt {
     pub(super) fn new(engine: Engine) -> Self {
         Self {
             functions: Functions::new(engine),
-            private: PrivateWords::default(),
             paths: Default::default(),
             instructions: [0; LANES],
         }
@@ -181,6 +198,7 @@ impl Simt {
     pub(super) fn restart(&mut self, warp: &mut SimtWarp) {
         self.functions.recycle(warp.calls.drain(..));
         warp.is_parked = false;
+        warp.private.forget();
         warp.pace = Pace::default();
     }
 }

@@ -2,11 +2,11 @@
 
 use micsim_sim_core::Engine;
 
-use super::accesses::WarpMemory;
-use super::calls::Group;
+use super::calls::{Activation, Group, Limits, Progress};
 use super::code::SimtCode;
-use super::group::{GroupRun, Limits, Progress};
+use super::counting::Counts;
 use super::observations::Observations;
+use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
 
 pub(super) enum Compiler {}
@@ -30,8 +30,15 @@ impl Compiler {
     }
 }
 
-impl GroupRun<'_, '_> {
-    pub(super) fn run_compiled(&mut self, _: &mut Group, _: Limits) -> Result<Progress, BadAccess> {
+impl CompiledFunction {
+    pub(super) fn run(
+        &self,
+        _: &mut Activation,
+        _: &mut Observations,
+        _: &mut WarpMemory,
+        _: &mut Counts,
+        _: (&mut Group, Limits),
+    ) -> Result<Progress, BadAccess> {
         Ok(Progress::None)
     }
 }

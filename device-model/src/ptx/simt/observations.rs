@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::code::{Rank, SimtCode};
 use super::registers::{Register, Slot};
+use crate::ptx::access::is_local;
 
 /// How the running lanes hold their values in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,14 @@ pub(super) struct Seen {
 }
 
 impl Seen {
+    /// Each lane has made an access of its own, the first at `addr`.
+    pub(super) fn of_separate_accesses(addr: u64) -> Self {
+        Self {
+            private: false,
+            irregular: is_local(addr),
+        }
+    }
+
     pub(super) fn of_private_access(is_uniform: bool) -> Self {
         Self {
             private: is_uniform,

@@ -3,7 +3,7 @@
 //! Entering and leaving a `simd` region stores the same stack pointer and flag for each lane, in its
 //! local memory and its copies of the [per-lane arrays](crate::ptx::abi::PerLaneArray). For a short
 //! loop those 32 stores would cost more than the loop. Such memory is no traffic and no other warp
-//! runs meanwhile, so holding the stores back until the engine returns changes nothing.
+//! uses it, so the stores are held back until the warp waits at a barrier or another engine runs it.
 
 use super::registers::Affine;
 use crate::memory::Memory;
@@ -120,6 +120,13 @@ impl PrivateWords {
     pub(super) fn release_all(&mut self, memory: &mut Memory, lanes: &[Lane; LANES]) {
         lanes_in(self.used).for_each(|entry| self.release(entry, memory, lanes));
         self.near_arrays = [0; 2];
+    }
+
+    /// Drops what a warp that has faulted has left.
+    pub(super) fn forget(&mut self) {
+        if !self.is_empty() {
+            *self = Self::default();
+        }
     }
 
     fn release(&mut self, entry: usize, memory: &mut Memory, lanes: &[Lane; LANES]) {

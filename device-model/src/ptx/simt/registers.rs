@@ -9,7 +9,6 @@
 
 use micsim_ptx::Type;
 
-use super::step::{is_integer, narrowed};
 use crate::ptx::arithmetic::extend;
 use crate::ptx::warp::{LANES, lanes_in};
 
@@ -28,9 +27,6 @@ pub(super) struct Affine {
 }
 
 impl Affine {
-    /// The number of each lane.
-    pub(super) const LANE: Self = Self { base: 0, stride: 1 };
-
     #[inline]
     pub(super) fn uniform(base: u64) -> Self {
         Self { base, stride: 0 }
@@ -54,6 +50,16 @@ impl Affine {
         let base = self.base.wrapping_add(constant);
         Self { base, ..self }
     }
+}
+
+/// `stride` as a signed number of the width of `ty`.
+#[inline]
+pub(super) fn narrowed(ty: Type, stride: u64) -> u64 {
+    extend(Type::Signed(ty.bits()), stride)
+}
+
+pub(super) fn is_integer(ty: Type) -> bool {
+    matches!(ty, Type::Bits(_) | Type::Signed(_) | Type::Unsigned(_))
 }
 
 /// The lowest and the highest of some lanes.

@@ -2,8 +2,7 @@
 
 use micsim_ptx::Type;
 
-use super::registers::Slot;
-use crate::ptx::arithmetic::extend;
+use super::registers::{Slot, is_integer, narrowed};
 use crate::ptx::code::{Address, EQUAL, GREATER, LESS, Operation};
 
 #[derive(Debug)]
@@ -42,16 +41,6 @@ pub(super) struct Progression {
     pub(super) stride: u64,
     /// The value of all lanes, if the stride is 0 and the value is known.
     pub(super) value: Option<u64>,
-}
-
-/// `stride` as a signed number of the width of `ty`.
-#[inline]
-pub(super) fn narrowed(ty: Type, stride: u64) -> u64 {
-    extend(Type::Signed(ty.bits()), stride)
-}
-
-pub(super) fn is_integer(ty: Type) -> bool {
-    matches!(ty, Type::Bits(_) | Type::Signed(_) | Type::Unsigned(_))
 }
 
 impl Step {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use micsim_ptx::Type;
 
 use super::calls::{Activation, Group};
-use super::registers::{Affine, Register, Slot};
+use super::registers::{Affine, Register, Slot, ends_of};
 use super::shuffles::{operand_for, source_lane};
 use super::{MIN_LANES, Simt, SimtWarp};
 use crate::ptx::code::{
@@ -104,22 +104,46 @@ impl Simt {
             call.gather_group(group, from, program.code(variant).parameters);
             rest &= !group.lanes;
         }
-        let lanes = call.lanes;
-        for field in LaneField::SPECIAL_REGISTERS {
-            let of_lane = |lane: usize| from.warp.lanes[lane].get(field);
-            let register = &mut warp.special_registers[field as usize];
-            match field {
-                LaneField::Lane => register.set_affine([lanes, 0], Affine::LANE),
-                LaneField::ThreadX | LaneField::ThreadY => fill(register, U64, [lanes, 0], of_lane),
-                _ => register.set_uniform(U64, [lanes, 0], of_lane(lanes.ilog2() as usize)),
-            }
-        }
-        call.set_special_registers(&warp.special_registers);
-        warp.alive = call.lanes;
         warp.ends_on_return = first.ends_on_return;
-        warp.has_result = false;
-        warp.pace.begin_stay(first.issues);
-        warp.calls.push(call);
+        warp.lacks_frames = false;
+        warp.begin_stay(call, from.warp, first.issues);
+        true
+    }
+
+    /// Has the active lanes of a new warp begin a kernel here, if there are enough of them. `words`
+    /// are what the first frame of each would hold, from [`LOCALS`] on.
+    pub(in crate::ptx) fn start(
+        &mut self,
+        warp: &mut SimtWarp,
+        lanes: &Warp,
+        variant: usize,
+        words: &[u64],
+        program: &Program,
+    ) -> bool {
+        let is_wide = lanes.active.count_ones() >= MIN_LANES;
+        let Some(mut call) = is_wide
+            .then(|| self.functions.activate(program, variant))
+            .flatten()
+        else {
+            return false;
+        };
+        (call.depth, call.lanes, call.caller, call.last_stop) = (0, lanes.active, Site::UNKNOWN, 0);
+        let given = words
+            .len()
+            .min(1 + program.code(variant).parameters as usize);
+        call.zero_registers(LOCALS + given as Slot, lanes.active);
+        for (register, &word) in call.registers[LOCALS as usize..]
+            .iter_mut()
+            .zip(&words[..given])
+        {
+            register.set_uniform(U64, [lanes.active, 0], word);
+        }
+        call.resume(Group {
+            rank: 0,
+            lanes: lanes.active,
+        });
+        (warp.ends_on_return, warp.lacks_frames) = (true, true);
+        warp.begin_stay(call, lanes, 0);
         true
     }
 
@@ -146,6 +170,30 @@ impl Simt {
 }
 
 impl SimtWarp {
+    /// Makes `call` the first of a warp, whose lanes have run so many instructions of their quantum.
+    fn begin_stay(&mut self, mut call: Box<Activation>, warp: &Warp, issues: u64) {
+        let lanes = call.lanes;
+        let [first, last] = ends_of(lanes);
+        for &field in &LaneField::SPECIAL_REGISTERS {
+            let of_lane = |lane: usize| warp.lanes[lane].get(field);
+            let register = &mut self.special_registers[field as usize];
+            // Each special register stays the same from lane to lane, or counts up until it wraps.
+            match of_lane(last).wrapping_sub(of_lane(first)) {
+                0 if field != LaneField::ThreadX => {
+                    register.set_uniform(U64, [lanes, 0], of_lane(first))
+                }
+                rise if rise == (last - first) as u64 => {
+                    register.set_affine([lanes, 0], Affine::through(first, of_lane(first), 1));
+                }
+                _ => fill(register, U64, [lanes, 0], of_lane),
+            }
+        }
+        call.set_special_registers(&self.special_registers);
+        (self.alive, self.has_result) = (lanes, false);
+        self.pace.begin_stay(issues);
+        self.calls.push(call);
+    }
+
     /// Writes as much of lane 0's frames as it needs for a [uniform
     /// call](super::SimtExit::UniformCall). The warp stays here until that call returns.
     pub(in crate::ptx) fn park(&mut self, to: &mut LaneFrames) {

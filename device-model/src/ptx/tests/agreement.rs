@@ -5,7 +5,7 @@
 //! then statements with branches and nested loops, then whole functions. Statements use the
 //! registers 0 to 2 of each type freely. The higher ones are kept for addresses and counters.
 
-use micsim_sim_core::Model;
+use micsim_sim_core::{Engine, Model, Work};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -195,19 +195,61 @@ fn numbered(statement: impl Strategy<Value = String>) -> impl Strategy<Value = S
     })
 }
 
-/// `extra` are further statements. Loops nest to `depth`, each with a counter of its own.
-fn statements(depth: usize, extra: &[String]) -> BoxedStrategy<String> {
-    let simple = prop_oneof![
+/// Gives a register a value that is linear in the lane's number, and may wrap around among the lanes.
+fn linear_value() -> impl Strategy<Value = String> {
+    let strides = select(&["0", "1", "1", "-1", "8", "0x10000000"][..]);
+    let forms = select(&["mad.lo.u32 %r", "mad.wide.s32 %R"][..]);
+    (forms, 0..3, strides, select(INTEGERS))
+        .prop_map(|(form, to, stride, base)| format!("{form}{to},%r15,{stride},{base};"))
+}
+
+/// An access to the lane's own element of an array, or to its local memory.
+fn own_access() -> impl Strategy<Value = String> {
+    let types = select(&[("s16", 2), ("u32", 4), ("f32", 4), ("u64", 8), ("f64", 8)][..]);
+    let parts = (types, select(&["ld", "st"][..]), 0..3, 0..3_u64, 0..4);
+    parts.prop_map(|((ty, size), opcode, register, array, place)| {
+        // Each array has elements of one size, and starts somewhere inside a line.
+        let start = 1024 * size + 512 * array + 8 * array;
+        let address = match place {
+            0 => format!("add.u64 %R7,%R15,{};", 8 * array),
+            _ => format!("mad.wide.u32 %R7,%r15,{size},%data; add.u64 %R7,%R7,{start};"),
+        };
+        let register = format!("%{}{register}", letter(ty));
+        match opcode {
+            "ld" => format!("{address} ld.{ty} {register},[%R7];"),
+            _ => format!("{address} st.{ty} [%R7],{register};"),
+        }
+    })
+}
+
+/// A statement without branches that shares nothing with other lanes.
+fn private_statement() -> BoxedStrategy<String> {
+    prop_oneof![
         8 => computation(),
+        2 => linear_value(),
+        3 => own_access(),
+        1 => (0..3, computation()).prop_map(|(guard, text)| format!("@%p{guard} {text}")),
+    ]
+    .boxed()
+}
+
+/// Any statement that nests no other. `extra` are further ones.
+fn simple_statement(extra: &[String]) -> BoxedStrategy<String> {
+    prop_oneof![
+        11 => private_statement(),
         3 => scattered_access(),
         2 => counted_loop(),
-        1 => (0..3, computation()).prop_map(|(guard, text)| format!("@%p{guard} {text}")),
         2 => select(extra.to_vec()),
-    ];
+    ]
+    .boxed()
+}
+
+/// `simple` statements, in branches and loops that nest to `depth`. Each loop has a counter of its own.
+fn statements(depth: usize, simple: BoxedStrategy<String>) -> BoxedStrategy<String> {
     let statement = if depth == 0 {
-        simple.boxed()
+        simple
     } else {
-        let (inner, counter) = (statements(depth - 1, extra), 10 + depth);
+        let (inner, counter) = (statements(depth - 1, simple.clone()), 10 + depth);
         let choice = (0..3, inner.clone(), inner.clone())
             .prop_map(|(guard, a, b)| format!("@%p{guard} bra A#; {a} bra B#; A#: {b} B#:"));
         let repetition = (inner, 1..12).prop_map(move |(body, trips)| {
@@ -295,8 +337,8 @@ fn program_case(lanes: Lanes) -> impl Strategy<Value = KernelCase> {
     ];
     let shapes = select(&[[1, 1, 1], [2, 1, 3], [1, 2, 32]][..]);
     let parts = (
-        statements(2, &only_in_main),
-        statements(1, &only_in_helper),
+        statements(2, simple_statement(&only_in_main)),
+        statements(1, simple_statement(&only_in_helper)),
         shapes,
         subscription(),
         any::<bool>(),
@@ -344,6 +386,26 @@ fn loop_case() -> impl Strategy<Value = KernelCase> {
     })
 }
 
+/// One kernel whose threads share nothing: as the lanes of a warp, and as teams of one lane.
+fn warp_and_teams() -> impl Strategy<Value = [KernelCase; 2]> {
+    let parts = (statements(2, private_statement()), 8..=32_u32, any::<u64>());
+    parts.prop_map(|(body, threads, seed)| {
+        // The second trip finds its registers as the first has left them, in other forms.
+        let body = format!(
+            "st.v2.u64 [%R15],{{0,0}}; st.u64 [%R15+16],0; mov.u32 %r14,6;
+            again: {body} sub.u32 %r14,%r14,1; setp.ne.u32 %p6,%r14,0; @%p6 bra again;"
+        );
+        let main = whole_function(".func main", &body);
+        [("%laneid", [1, 1, threads]), ("%ctaid.x", [threads, 1, 1])].map(|(number, shape)| {
+            KernelCase::new(&call("main"))
+                .with_text(".file 1 \"user.c\"\n")
+                .with_text(&main.replace("%laneid", number))
+                .with_geometry(Model::OpenAcc, shape)
+                .with_data((0..WORDS + 96).map(|index| mix(seed, index)))
+        })
+    })
+}
+
 /// Runs a case on all engines. A fault is an outcome like any other, unless it says that the
 /// generated PTX is not supported.
 fn agree(case: &KernelCase) -> Result<(), TestCaseError> {
@@ -376,6 +438,14 @@ proptest! {
 
 proptest! {
     #![proptest_config(seeded(150))]
+
+    #[test]
+    fn the_engines_agree_on_lanes_together_and_apart([warp, teams] in warp_and_teams()) {
+        let (together, apart) = (warp.run().unwrap(), teams.run_on(Engine::Interpreter).unwrap());
+        prop_assert!(together.data == apart.data, "{}", warp.objects[0]);
+        let counts = |work: Work| (work.instructions, work.flops_f32, work.flops_f64);
+        prop_assert_eq!(counts(together.work), counts(apart.work));
+    }
 
     #[test]
     fn the_engines_agree_on_counted_loops(case in loop_case()) {

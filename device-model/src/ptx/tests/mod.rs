@@ -11,6 +11,7 @@ mod lanes;
 mod probes;
 mod profiles;
 mod stack;
+mod teams;
 mod whole_words;
 
 use micsim_sim_core::{
@@ -160,6 +161,7 @@ struct KernelCase {
     geometry: Geometry,
     data: Vec<u64>,
     cache: u64,
+    jobs: usize,
     subscription: Subscription,
 }
 
@@ -178,6 +180,7 @@ impl KernelCase {
             geometry,
             data: vec![0; 8],
             cache: 1 << 20,
+            jobs: 1,
             subscription: Subscription::default(),
         }
     }
@@ -246,6 +249,7 @@ impl KernelCase {
             engine,
             cache: Bytes(self.cache),
             tick: 1e-9,
+            jobs: self.jobs,
         };
         let image = PtxImage::load(&source, &mut memory, &settings)?;
         let bytes: &[u8] = bytemuck::cast_slice(&self.data);
@@ -318,9 +322,8 @@ impl LoadedCase {
                 .program
                 .place(access.site)
                 .map_or(0, |place| place.line);
-            for index in 0..i64::from(access.count) {
-                let addr = access.addr.wrapping_add_signed(access.stride * index);
-                let first = addr.wrapping_sub(self.data.word());
+            for access in access.parts() {
+                let first = access.addr.wrapping_sub(self.data.word());
                 for byte in 0..u64::from(access.size) {
                     let offset = first.wrapping_add(byte);
                     bytes.push((offset, line, access.kind, access.lane, access.is_silent));

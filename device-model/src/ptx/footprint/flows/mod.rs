@@ -54,6 +54,9 @@ struct Unstored {
 struct FlowState {
     /// By thread.
     unstored: Vec<Unstored>,
+    /// By warp: the last load that many lanes made together, while none of them has stored or loaded
+    /// apart from the others. Its values are counted in `pending`, but are not in `unstored`.
+    together: Vec<Option<MemoryAccess>>,
     /// How many values are in `unstored`.
     pending: u64,
     /// False once a load has had no store, or a store no load.
@@ -70,6 +73,7 @@ struct FlowState {
 impl FlowState {
     const UNUSED: Self = Self {
         unstored: Vec::new(),
+        together: Vec::new(),
         pending: 0,
         is_paired: true,
         sizes: [0; 2],
@@ -77,6 +81,51 @@ impl FlowState {
         pairs: Vec::new(),
         stored: Hull::EMPTY,
     };
+
+    /// Takes in a load or a store of `warp`.
+    #[inline]
+    fn take(&mut self, warp: usize, access: &MemoryAccess) {
+        let earlier = self.together.get_mut(warp).and_then(Option::take);
+        let first_thread = warp * LANES + usize::from(access.lane);
+        let has_same_lanes = |load: &MemoryAccess| {
+            access.is_across_lanes && (load.lane, load.count) == (access.lane, access.count)
+        };
+        match earlier {
+            // The lanes pair up as the trips of one lane would.
+            Some(load) if has_same_lanes(&load) && access.kind.writes() => {
+                self.pending -= u64::from(load.count);
+                self.load(first_thread, &load);
+                return self.store(first_thread, access);
+            }
+            Some(load) if !has_same_lanes(&load) => {
+                self.pending -= u64::from(load.count);
+                load.parts()
+                    .for_each(|single| self.take_of_one_lane(warp, &single));
+            }
+            _ => {}
+        }
+        if !access.is_across_lanes {
+            self.take_of_one_lane(warp, access);
+        } else if access.kind.writes() {
+            access
+                .parts()
+                .for_each(|single| self.take_of_one_lane(warp, &single));
+        } else {
+            self.together
+                .resize(self.together.len().max(warp + 1), None);
+            self.together[warp] = Some(*access);
+            self.pending += u64::from(access.count);
+        }
+    }
+
+    #[inline]
+    fn take_of_one_lane(&mut self, warp: usize, access: &MemoryAccess) {
+        let thread = warp * LANES + usize::from(access.lane);
+        match access.kind.writes() {
+            true => self.store(thread, access),
+            false => self.load(thread, access),
+        }
+    }
 
     #[inline]
     fn load(&mut self, thread: usize, access: &MemoryAccess) {
@@ -182,13 +231,11 @@ impl Probe for FlowTracker {
                     self.sites[index].insert(site)
                 }
             };
-            let thread = batch.warp * LANES + usize::from(access.lane);
-            let flows = site.instruction.flows.iter();
-            if access.kind.writes() {
-                flows.for_each(|&flow| self.flows[flow].store(thread, access));
-            } else {
+            if !access.kind.writes() {
                 site.loaded.add(access);
-                flows.for_each(|&flow| self.flows[flow].load(thread, access));
+            }
+            for &flow in &site.instruction.flows {
+                self.flows[flow].take(batch.warp, access);
             }
         }
     }
@@ -201,7 +248,7 @@ impl FlowTracker {
             self.sites.resize(site.index() + 1, None);
         }
         let instruction = program
-            .sites
+            .sites()
             .instruction(site)
             .and_then(|(function, index)| {
                 let analyse = || flows_in(program, function, &mut self.flows);

@@ -21,6 +21,7 @@ fn accesses() -> impl Strategy<Value = MemoryAccess> {
     )
         .prop_map(
             |(size, element, stride, count, site, writes)| MemoryAccess {
+                is_across_lanes: false,
                 addr: START + 4000 + (element << size),
                 stride: stride << size,
                 site: Site::at_index(site),

@@ -101,7 +101,7 @@ impl<'a> WarpWalk<'a> {
         let mut addresses = &stream.addresses[..];
 
         self.walk(start, &mut addresses, program);
-        let (steps_at_start, cycles_at_start) = (self.flow.latest().steps, self.cycles());
+        let (steps_at_start, cycles_at_start) = (self.flow.longest_chain(), self.cycles());
         for history in self.sites.values_mut() {
             (history.before_steady, history.is_steady) = (history.all, false);
         }
@@ -109,7 +109,7 @@ impl<'a> WarpWalk<'a> {
         self.walk(steady, &mut addresses, program);
 
         self.phases.push((self.cycles(), self.study.touches.len()));
-        let steps = self.flow.latest().steps.into_iter().zip(steps_at_start);
+        let steps = self.flow.longest_chain().into_iter().zip(steps_at_start);
         for (total, (all, at_start)) in self.totals.chain.iter_mut().zip(steps) {
             let steady = f64::from(all.saturating_sub(at_start));
             *total += self.team_weight * (f64::from(all) + further * steady);
@@ -153,7 +153,8 @@ impl<'a> WarpWalk<'a> {
                 let ready = match step.effect {
                     Effect::Compute(_, 0) => self.flow.operands(&step.from),
                     Effect::Compute(delay, steps) => {
-                        self.flow.start(&step.from).after(delay, steps)
+                        let start = self.flow.start(&step.from);
+                        self.flow.after(start, delay, steps)
                     }
                     Effect::Access(request) => {
                         self.access(step, request, &own[request.address * lanes..][..working])
@@ -178,7 +179,8 @@ impl<'a> WarpWalk<'a> {
                 }
             }
             Ending::Shuffle => {
-                let ready = self.flow.start(&[Some(RESULT)]).after(Delay::InCore, 1);
+                let start = self.flow.start(&[Some(RESULT)]);
+                let ready = self.flow.after(start, Delay::InCore, 1);
                 self.flow.write(Some(RESULT), ready);
             }
             Ending::Barrier => {
@@ -222,7 +224,7 @@ impl<'a> WarpWalk<'a> {
             if let RequestKind::Atomic | RequestKind::CompareAndSwap = request.kind {
                 self.flow.fence();
             }
-            return start.after(Delay::InCore, 1);
+            return self.flow.after(start, Delay::InCore, 1);
         }
 
         let mut counts = footprint.in_global_memory(request.kind == RequestKind::Store);
@@ -242,9 +244,9 @@ impl<'a> WarpWalk<'a> {
         match (request.kind, space) {
             (RequestKind::Load, Space::Array) => start.wait += 1,
             (RequestKind::Load, _) if self.cached_sectors.insert(sector) => {
-                start = start.after(Delay::FromL2, 1);
+                start = self.flow.after(start, Delay::FromL2, 1);
             }
-            (RequestKind::Load, _) => start = start.after(Delay::InCore, 1),
+            (RequestKind::Load, _) => start = self.flow.after(start, Delay::InCore, 1),
             (RequestKind::Store, Space::Array) => self.flow.fence(),
             (RequestKind::Store, _) => _ = self.cached_sectors.remove(&sector),
             (RequestKind::Atomic | RequestKind::CompareAndSwap, _) => {
@@ -254,7 +256,7 @@ impl<'a> WarpWalk<'a> {
                     .atomics
                     .add(&footprint, swap_share, space, site, self.weight);
                 self.flow.fence();
-                start = start.after(Delay::FromL2, 1);
+                start = self.flow.after(start, Delay::FromL2, 1);
             }
         }
         start

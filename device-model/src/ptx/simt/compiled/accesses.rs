@@ -1,4 +1,4 @@
-//! Compiles the checks of loads and stores whose addresses have a formula.
+//! Compiles the checks of loads and stores.
 //!
 //! A check has up to three paths. The fast one finds the lines in the cache, or counts them. The
 //! second calls [`Context::check`]. If that fails too, the interpreter runs the segment.
@@ -8,17 +8,18 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::isa::CallConv;
 use micsim_sim_core::Access;
 
 use super::context::Context;
-use super::formulas::Operand;
+use super::operands::Operand;
 use super::plan::Method;
 use super::translate::Translator;
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::{BuilderExt, signature};
 use crate::ptx::jit::operations::machine_type;
-use crate::ptx::jit::stubs::entry_of;
+use crate::ptx::jit::stubs::{count_without_branch, entry_of};
 use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
 
@@ -36,7 +37,7 @@ static MARKS_OF_LINES: [[[u8; 16]; 5]; 2] = {
     masks
 };
 
-fn direction(step: &Step) -> Access {
+pub(super) fn direction(step: &Step) -> Access {
     match step.kind {
         Kind::Store(_) => Access::Write,
         _ => Access::Read,
@@ -45,11 +46,11 @@ fn direction(step: &Step) -> Access {
 
 /// The blocks of a check.
 #[derive(Clone, Copy)]
-struct Paths {
+pub(super) struct Paths {
     /// The code that calls Rust.
-    slow: ir::Block,
+    pub(super) slow: ir::Block,
     /// The code that follows the check, and takes the host's pointer.
-    found: ir::Block,
+    pub(super) found: ir::Block,
 }
 
 impl Translator<'_, '_> {
@@ -166,27 +167,19 @@ impl Translator<'_, '_> {
             slow: self.b.cold_block(),
             found: self.b.create_block(),
         };
-        let base = self.field(I64, offset_of!(Context, base));
-        let offset = self.b.ins().isub(addr, base);
-        let covered = self.field(I64, offset_of!(Context, covered));
-        let is_outside = self
-            .b
-            .ins()
-            .icmp(IntCC::UnsignedGreaterThanOrEqual, offset, covered);
-        self.b.branch_if(is_outside, paths.slow);
-        let misalignment = self.b.ins().band_imm_u(offset, step.ty.size() as i64 - 1);
-        self.b.branch_if(misalignment, paths.slow);
-        let private = self.field(I64, offset_of!(Context, private));
-        let [start, len] = [0, 8].map(|word| {
-            self.b
-                .get(I64, private, offset_of!(PrivateWords, near_arrays) + word)
-        });
-        let distance = self.b.ins().isub(addr, start);
-        let may_be_held = self.b.ins().icmp(IntCC::UnsignedLessThan, distance, len);
-        self.b.branch_if(may_be_held, paths.slow);
+        let offset = self.offset_in_table(step, addr, paths.slow);
         let region = self.field(I64, offset_of!(Context, region));
         let pointer = self.b.ins().iadd(region, offset);
-        look_up(self, step, offset, pointer, paths);
+        if self.plan.is_replica {
+            let found = self.b.create_block();
+            look_up(self, step, offset, pointer, Paths { found, ..paths });
+            self.b.append_block_param(found, I64);
+            self.b.seal_block(found);
+            self.b.switch_to_block(found);
+            self.touch(step, offset, stride, pointer, paths);
+        } else {
+            look_up(self, step, offset, pointer, paths);
+        }
 
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);
@@ -216,9 +209,126 @@ impl Translator<'_, '_> {
         pointer
     }
 
+    /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
+    /// the line table, and is far from any private word that is held.
+    fn offset_in_table(&mut self, step: &Step, addr: Value, slow: ir::Block) -> Value {
+        let base = self.field(I64, offset_of!(Context, base));
+        let offset = self.b.ins().isub(addr, base);
+        let covered = self.field(I64, offset_of!(Context, covered));
+        let is_outside = self
+            .b
+            .ins()
+            .icmp(IntCC::UnsignedGreaterThanOrEqual, offset, covered);
+        self.b.branch_if(is_outside, slow);
+        let misalignment = self.b.ins().band_imm_u(offset, step.ty.size() as i64 - 1);
+        self.b.branch_if(misalignment, slow);
+        if self.plan.holds_arrays {
+            let private = self.field(I64, offset_of!(Context, private));
+            self.go_if_within(addr, (private, offset_of!(PrivateWords, near_arrays)), slow);
+        }
+        offset
+    }
+
+    /// Goes to `target` if `value` is in the range whose start and length lie at an offset from a pointer.
+    pub(super) fn go_if_within(
+        &mut self,
+        value: Value,
+        (pointer, offset): (Value, usize),
+        target: ir::Block,
+    ) {
+        let [start, len] = [0, 8].map(|word| self.b.get(I64, pointer, offset + word));
+        let distance = self.b.ins().isub(value, start);
+        let is_within = self.b.ins().icmp(IntCC::UnsignedLessThan, distance, len);
+        self.b.branch_if(is_within, target);
+    }
+
+    /// Checks and counts the access of one `lane`, and returns the host's pointer. After a fault the
+    /// code goes to `fallback` with the lanes that are left.
+    pub(super) fn check_lane(
+        &mut self,
+        step: &Step,
+        addr: Value,
+        lane: Value,
+        fallback: ir::Block,
+    ) -> Value {
+        let paths = Paths {
+            slow: self.b.cold_block(),
+            found: self.b.create_block(),
+        };
+        let offset = self.offset_in_table(step, addr, paths.slow);
+        let (table, epoch) = (
+            self.field(I64, offset_of!(Context, table)),
+            self.field(I32, offset_of!(Context, epoch)),
+        );
+        let entry = entry_of(self.b, table, offset);
+        let missed = offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>();
+        let mark = self
+            .b
+            .ins()
+            .uload8(I32, MemFlagsData::trusted(), entry, direction(step) as i32);
+        let misses = self.b.ins().icmp(IntCC::UnsignedLessThan, mark, epoch);
+        let [miss, counted] = [self.b.cold_block(), self.b.create_block()];
+        self.b.ins().brif(misses, miss, &[], counted, &[]);
+        self.b.seal_block(miss);
+        self.b.switch_to_block(miss);
+        count_without_branch(
+            self.b,
+            (entry, direction(step)),
+            epoch,
+            (self.context, missed),
+            paths.slow,
+        );
+        self.b.ins().jump(counted, &[]);
+        self.b.seal_block(counted);
+        self.b.switch_to_block(counted);
+        let region = self.field(I64, offset_of!(Context, region));
+        let pointer = self.b.ins().iadd(region, offset);
+        if self.plan.is_replica {
+            self.touch(step, offset, 0, pointer, paths);
+        } else {
+            self.b.ins().jump(paths.found, &[pointer.into()]);
+        }
+
+        self.b.seal_block(paths.slow);
+        self.b.switch_to_block(paths.slow);
+        let kind = self
+            .b
+            .word(step.ty.size() as i64 * 2 + direction(step) as i64);
+        for (index, argument) in [addr, lane, kind].into_iter().enumerate() {
+            self.b.set(
+                self.context,
+                offset_of!(Context, lane_access) + index * size_of::<u64>(),
+                argument,
+            );
+        }
+        let stub = self.b.word(self.check_lane_stub);
+        self.b.call_at(
+            stub,
+            signature(CallConv::PreserveAll, &[I64], &[]),
+            &[self.context],
+        );
+        let pointer = self.field(I64, offset_of!(Context, lane_access));
+        self.found_if(pointer, pointer, paths);
+        let (lanes, all) = (
+            self.b.use_var(self.lanes),
+            self.b.ins().iconst(I32, i64::from(u32::MAX)),
+        );
+        let from_here = self.b.ins().ishl(all, lane);
+        let left = self.b.ins().band(lanes, from_here);
+        self.b.def_var(self.lanes, left);
+        self.b.ins().jump(fallback, &[]);
+
+        self.b.seal_block(paths.found);
+        self.b.switch_to_block(paths.found);
+        self.b.append_block_param(paths.found, I64)
+    }
+
     /// Goes to `found` if `condition` holds, and else goes on in a new block.
-    fn found_if(&mut self, condition: Value, pointer: Value, paths: Paths) {
+    pub(super) fn found_if(&mut self, condition: Value, pointer: Value, paths: Paths) {
         let next = self.b.create_block();
+        if self.b.current_block() == Some(paths.slow) {
+            self.b.set_cold_block(next);
+        }
         self.b
             .ins()
             .brif(condition, paths.found, &[pointer.into()], next, &[]);

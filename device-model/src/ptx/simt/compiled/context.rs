@@ -9,15 +9,17 @@ use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
 use super::segments::Segment;
-use crate::ptx::access::BadAccess;
+use crate::memory::replica::ReplicaView;
+use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
 use crate::ptx::code::PackedCounts;
-use crate::ptx::simt::accesses::WarpMemory;
 use crate::ptx::simt::arithmetic::Execution;
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::observations::{Form, Observations};
 use crate::ptx::simt::private::PrivateWords;
 use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
+use crate::ptx::simt::warp_memory::WarpMemory;
+use crate::ptx::sites::Site;
 use crate::ptx::warp::LANES;
 
 /// Where the running lanes stand when compiled code returns, or when a call of the interpreter does.
@@ -50,14 +52,15 @@ pub(super) struct Context<'a, 'm> {
     /// The block of the running lanes, and those lanes: first where they start, and then where they end.
     pub(super) rank: Rank,
     pub(super) lanes: u32,
-    /// See [`Limits`](crate::ptx::simt::group::Limits), for this and the next two fields.
+    /// See [`Limits`](crate::ptx::simt::calls::Limits), for this and the next two fields.
     pub(super) max_rank: Rank,
     pub(super) synchronising: u32,
     pub(super) max_issues: u64,
     /// The lanes that wait at each of the function's waiting places.
     pub(super) waiting: [u32; MAX_WAITING_PLACES],
 
-    /// The address of the memory's first byte on the device, and where that lies in the host's memory.
+    /// The address of the memory's first byte on the device, and its
+    /// [`own_start`](crate::memory::Memory::own_start).
     pub(super) base: u64,
     pub(super) region: *mut u8,
     /// The line table, and the offset below which it has the marks for all elements of a warp.
@@ -67,6 +70,10 @@ pub(super) struct Context<'a, 'm> {
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,
+    pub(super) replica: ReplicaView,
+    /// The arguments of [`check_lane`](Self::check_lane): the address, the lane, and twice the size
+    /// plus 1 for a write. The result replaces the first.
+    pub(super) lane_access: [u64; 3],
 
     /// The fields from here on are Rust's alone.
     pub(super) registers: *mut [Register],
@@ -211,8 +218,34 @@ impl Context<'_, '_> {
         };
         let offset =
             (self.memory).check_together(Affine { base, stride }, size as usize, lanes, access);
+        self.replica = self.memory.memory.replica_view();
+        // Lane 0's element may lie below the block, and so in another part of a replica.
+        let skipped = stride as usize * lanes.trailing_zeros() as usize;
         offset.map_or(std::ptr::null_mut(), |offset| {
-            self.region.wrapping_add(offset)
+            self.memory
+                .memory
+                .pointer(offset + skipped)
+                .wrapping_sub(skipped)
         })
+    }
+
+    /// Checks and counts the access in `lane_access`. The result is the host's pointer, or null.
+    pub(super) extern "C" fn check_lane(&mut self) {
+        let [addr, lane, kind] = self.lane_access;
+        let (size, kind) = (
+            kind / 2,
+            [AccessKind::Read, AccessKind::Write][kind as usize % 2],
+        );
+        let WarpMemory {
+            memory,
+            lanes,
+            private,
+            ..
+        } = self.memory;
+        private.release_between([addr, addr.saturating_add(size - 1)], memory, lanes);
+        let access = MemoryAccess::single(addr, size as u8, kind, Site::UNKNOWN);
+        let offset = locate(memory, &lanes[lane as usize], &access);
+        self.lane_access[0] = offset.map_or(0, |offset| memory.pointer(offset) as u64);
+        self.replica = memory.replica_view();
     }
 }

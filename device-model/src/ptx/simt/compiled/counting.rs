@@ -8,7 +8,6 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I16, I16X8, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
-use cranelift_frontend::{FunctionBuilder, Variable};
 
 use super::context::Context;
 use super::translate::Translator;
@@ -16,23 +15,6 @@ use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::simt::code::Block;
 use crate::ptx::warp::LANES;
-
-pub(super) struct Counters {
-    /// The [`PackedCounts`] of each running lane, since the running lanes last changed.
-    counts: Variable,
-    /// The instructions that the warp has issued in its quantum, without those.
-    issues: Variable,
-}
-
-impl Counters {
-    pub(super) fn new(b: &mut FunctionBuilder, context: Value) -> Self {
-        let [counts, issues] = [b.declare_var(I64), b.declare_var(I64)];
-        let [none, so_far] = [b.word(0), b.get(I64, context, offset_of!(Context, issues))];
-        b.def_var(counts, none);
-        b.def_var(issues, so_far);
-        Self { counts, issues }
-    }
-}
 
 impl Translator<'_, '_> {
     pub(super) fn add_to_context(&mut self, offset: usize, amount: Value) {

@@ -7,20 +7,21 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
 use micsim_ptx::Type;
 
-use super::formulas::{Operand, Source, words_offset};
+use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
+use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{compute, machine_type, reinterpret};
 use crate::ptx::simt::registers::Slot;
 use crate::ptx::simt::step::{Kind, Step};
 
-/// A computation, or an access to adjacent elements that have been checked.
+/// A computation or an access.
 pub(super) struct LaneStep<'a> {
     pub(super) step: &'a Step,
     pub(super) from: [Operand; 3],
     /// The type of the register that the step writes.
     pub(super) ty: Type,
-    /// For an access, the host's pointer to lane 0's element.
+    /// For an access to adjacent elements that have been checked, the host's pointer to lane 0's element.
     pub(super) pointer: Option<Value>,
 }
 
@@ -29,6 +30,15 @@ pub(super) struct LaneLoop<'a> {
     pub(super) steps: Vec<LaneStep<'a>>,
     /// The registers that get a word for each lane, or a bit if they are predicates.
     pub(super) outputs: Vec<(Slot, Operand)>,
+    /// Where the code goes if an access of one lane faults.
+    pub(super) fallback: Option<Block>,
+}
+
+impl LaneStep<'_> {
+    /// Whether this is an access that each lane has to check.
+    pub(super) fn is_scattered(&self) -> bool {
+        self.pointer.is_none() && !matches!(self.step.kind, Kind::Compute(_))
+    }
 }
 
 impl LaneLoop<'_> {
@@ -43,8 +53,9 @@ impl LaneLoop<'_> {
 impl Translator<'_, '_> {
     /// Emits the loop for `lanes`, with a second one for a whole warp if its steps suit vectors.
     pub(super) fn lane_loop(&mut self, lane_loop: &LaneLoop, lanes: Value) {
-        let stores = |step: &LaneStep| matches!(step.step.kind, Kind::Store(_));
-        if lane_loop.outputs.is_empty() && !lane_loop.steps.iter().any(stores) {
+        let has_effect =
+            |step: &LaneStep| matches!(step.step.kind, Kind::Store(_)) || step.is_scattered();
+        if lane_loop.outputs.is_empty() && !lane_loop.steps.iter().any(has_effect) {
             return;
         }
         // The parameters of `after` are the lanes in which each predicate holds.
@@ -135,7 +146,15 @@ impl Translator<'_, '_> {
             pointer,
         } in &lane_loop.steps
         {
-            let element = pointer.map(|first| self.element(first, lane, step.ty.size()));
+            let element = match (pointer, &step.kind, lane_loop.fallback) {
+                (Some(first), ..) => Some(self.element(first, lane, step.ty.size())),
+                (None, Kind::Load(at) | Kind::Store(at), Some(fallback)) => {
+                    let base = read(self, &results, from[0], U64);
+                    let addr = self.b.ins().iadd_imm_s(base, at.offset);
+                    Some(self.check_lane(step, addr, lane, fallback))
+                }
+                _ => None,
+            };
             let result = match (&step.kind, element) {
                 (&Kind::Compute(operation), _) => {
                     let types = operation.operand_types(step.ty);

@@ -9,7 +9,8 @@
 //! |---|---|
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
-//! | [`formulas`], [`accesses`], [`shuffles`] | Compile what is done once for all lanes |
+//! | [`operands`] | Find a register's value within a stretch |
+//! | [`formulas`], [`accesses`], [`touched`], [`shuffles`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
 //! | [`context`] | Lets compiled code call the interpreter |
 
@@ -18,9 +19,11 @@ mod context;
 mod counting;
 mod formulas;
 mod lane_loop;
+mod operands;
 mod plan;
 mod segments;
 mod shuffles;
+mod touched;
 mod translate;
 mod vector_loop;
 
@@ -28,12 +31,12 @@ use std::ptr::NonNull;
 
 use micsim_sim_core::Engine;
 
-use super::accesses::WarpMemory;
-use super::calls::Group;
+use super::calls::{Activation, Group, Limits, Progress};
 use super::code::{Rank, SimtCode};
-use super::group::{GroupRun, Limits, Progress};
+use super::counting::Counts;
 use super::observations::Observations;
 use super::registers::Register;
+use super::warp_memory::WarpMemory;
 use crate::memory::lines::LINE;
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::PackedCounts;
@@ -75,8 +78,8 @@ pub(super) struct CompiledFunction {
 
 struct MachineCode {
     address: NonNull<u8>,
-    /// The [`WarpMemory::is_lane_by_lane`] for which the code was compiled.
-    is_lane_by_lane: bool,
+    /// The [`WarpMemory::is_observed`] for which the code was compiled.
+    is_observed: bool,
     blocks: Vec<CompiledBlock>,
     segments: Vec<Segment>,
     /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
@@ -123,10 +126,10 @@ impl Compiler {
         observations: &mut Observations,
         memory: &WarpMemory,
     ) {
-        let is_lane_by_lane = memory.is_lane_by_lane;
+        let is_observed = memory.is_observed;
         if function
             .latest
-            .take_if(|latest| latest.is_lane_by_lane != is_lane_by_lane)
+            .take_if(|latest| latest.is_observed != is_observed)
             .is_some()
         {
             observations.has_news = true;
@@ -135,16 +138,13 @@ impl Compiler {
         if observations.has_news && observations.interpreted >> function.versions >= cost {
             (observations.has_news, observations.interpreted) = (false, 0);
             function.versions = (function.versions + 1).min(u64::BITS - 1);
-            function.latest = self.compile(
-                Plan::new(code, observations, is_lane_by_lane),
-                is_lane_by_lane,
-            );
+            function.latest = self.compile(Plan::new(code, observations, memory), is_observed);
         }
     }
 
     /// That fails for a huge function, or where the system forbids executable memory.
     #[cold]
-    fn compile(&mut self, plan: Plan, is_lane_by_lane: bool) -> Option<MachineCode> {
+    fn compile(&mut self, plan: Plan, is_observed: bool) -> Option<MachineCode> {
         let blocks = (0..)
             .zip(&plan.code.blocks)
             .filter(|&(rank, _)| plan.is_compiled(rank));
@@ -162,7 +162,7 @@ impl Compiler {
             translate::compile(self.backend.as_mut()?, &plan, &waiting_places)?;
         Some(MachineCode {
             address,
-            is_lane_by_lane,
+            is_observed,
             blocks,
             segments,
             waiting_places,
@@ -170,17 +170,20 @@ impl Compiler {
     }
 }
 
-impl GroupRun<'_, '_> {
+impl CompiledFunction {
     /// Runs compiled code from the start of the block of `group`, which becomes the lanes that ran
     /// last. Lanes that were left waiting on the way become ready.
     #[expect(unsafe_code)]
-    pub(super) fn run_compiled(
-        &mut self,
-        group: &mut Group,
-        limits: Limits,
+    pub(super) fn run(
+        &self,
+        call: &mut Activation,
+        observations: &mut Observations,
+        warp_memory: &mut WarpMemory,
+        counts: &mut Counts,
+        (group, limits): (&mut Group, Limits),
     ) -> Result<Progress, BadAccess> {
-        let (call, lanes) = (&mut *self.call, group.lanes);
-        let compiled = self.function.compiled.latest.as_ref();
+        let lanes = group.lanes;
+        let compiled = self.latest.as_ref();
         let Some(compiled) =
             compiled.filter(|compiled| compiled.blocks[group.rank as usize].has_code)
         else {
@@ -211,12 +214,12 @@ impl GroupRun<'_, '_> {
                 .for_each(|slot| call.registers[slot].expand(lanes));
         }
 
-        let memory = &mut *self.memory.memory;
+        let memory = &mut *warp_memory.memory;
         let registers = &raw mut *call.registers;
         let mut context = Context {
             instructions: [0; LANES],
             counts: PackedCounts::default(),
-            issues: self.counts.issues,
+            issues: counts.issues,
             synchronised: 0,
             rank: group.rank,
             lanes,
@@ -225,18 +228,20 @@ impl GroupRun<'_, '_> {
             max_issues: limits.issues,
             waiting: [0; MAX_WAITING_PLACES],
             base: memory.span().start.word(),
-            region: memory.region().as_mut_ptr(),
+            region: memory.own_start(),
+            replica: memory.replica_view(),
             table: memory.table_start(),
             covered: (memory.covered() - 16 * LINE) as u64,
             epoch: memory.traffic().epoch.into(),
             missed: [0; 2],
-            private: &raw mut *self.memory.private,
+            lane_access: [0; 3],
+            private: &raw mut *warp_memory.private,
             registers,
             code: &call.code,
             segments: &compiled.segments,
             call_lanes: call.lanes,
-            observations: &mut self.function.observations,
-            memory: self.memory,
+            observations,
+            memory: warp_memory,
             fault: None,
         };
         type Function = unsafe extern "C" fn(*mut Context, *mut Register) -> Status;
@@ -259,17 +264,12 @@ impl GroupRun<'_, '_> {
         {
             *total += bytes;
         }
-        for (total, instructions) in self
-            .counts
-            .instructions
-            .iter_mut()
-            .zip(context.instructions)
-        {
+        for (total, instructions) in counts.instructions.iter_mut().zip(context.instructions) {
             *total += u64::from(instructions);
         }
-        self.counts.add_to_work(context.counts, 1);
-        self.counts.issues = context.issues;
-        self.counts.synchronised += context.synchronised;
+        counts.add_to_work(context.counts, 1);
+        counts.issues = context.issues;
+        counts.synchronised += context.synchronised;
         if let Some(fault) = context.fault {
             return Err(fault);
         }

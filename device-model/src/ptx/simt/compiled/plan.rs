@@ -12,8 +12,9 @@ use micsim_ptx::Type;
 use crate::ptx::code::{EQUAL, GREATER, LESS, LaneField, Operation, Stop, WarpOp};
 use crate::ptx::simt::code::{Block, End, Rank, SimtCode};
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
-use crate::ptx::simt::registers::Slot;
-use crate::ptx::simt::step::{Kind, Progression, Step, is_integer};
+use crate::ptx::simt::registers::{Slot, is_integer};
+use crate::ptx::simt::step::{Kind, Progression, Step};
+use crate::ptx::simt::warp_memory::WarpMemory;
 
 /// How a step is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub(super) enum Method {
     Common,
     /// One check of adjacent elements, which a loop over the lanes then accesses.
     Adjacent,
+    /// A check and an access for each lane, in a loop over them.
+    Scattered,
     /// One access to a [private word](crate::ptx::simt::private) whose copies lie so far apart.
     Private(u64),
     /// A shuffle in which all lanes name the same source.
@@ -42,7 +45,11 @@ pub(super) struct Plan<'a> {
     pub(super) code: &'a SimtCode,
     observations: &'a Observations,
     /// Whether each access must go through the interpreter.
-    is_lane_by_lane: bool,
+    is_observed: bool,
+    /// Whether the memory is a [replica](crate::memory::replica).
+    pub(super) is_replica: bool,
+    /// See [`WarpMemory::holds_arrays`].
+    pub(super) holds_arrays: bool,
     /// The forms at the start of each block that lanes can reach in compiled code.
     pub(super) forms: Vec<Option<Forms>>,
     /// For each block, the blocks at which lanes may wait while it runs.
@@ -53,13 +60,15 @@ impl<'a> Plan<'a> {
     pub(super) fn new(
         code: &'a SimtCode,
         observations: &'a Observations,
-        is_lane_by_lane: bool,
+        memory: &WarpMemory,
     ) -> Self {
         let seeds = observations.blocks.iter();
         let mut plan = Self {
             code,
             observations,
-            is_lane_by_lane,
+            is_observed: memory.is_observed,
+            holds_arrays: memory.holds_arrays,
+            is_replica: memory.memory.is_replica(),
             forms: seeds
                 .map(|seen| (seen.visits > 0).then(|| seen.forms.clone()))
                 .collect(),
@@ -196,16 +205,14 @@ impl<'a> Plan<'a> {
         match &step.kind {
             &Kind::Compute(operation) => self.computation(step, operation, forms),
             Kind::Load(at) | Kind::Store(at) => match first {
-                _ if self.is_lane_by_lane || at.may_overhang || seen.irregular => {
-                    Method::Interpreted
-                }
+                _ if self.is_observed || at.may_overhang || seen.irregular => Method::Interpreted,
                 Form::Affine(stride) if seen.private && second == Form::UNIFORM => {
                     Method::Private(stride)
                 }
                 _ if seen.private => Method::Interpreted,
                 Form::UNIFORM => Method::Common,
                 Form::Affine(stride) if stride == step.ty.size() => Method::Adjacent,
-                _ => Method::Interpreted,
+                _ => Method::Scattered,
             },
             Kind::Shuffle(None, _) if first == Form::UNIFORM => Method::Broadcast,
             Kind::Shuffle(Some(Operation::Xor | Operation::Add), _) if first == Form::UNIFORM => {

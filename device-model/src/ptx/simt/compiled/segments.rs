@@ -2,7 +2,8 @@
 //!
 //! A segment first computes its formulas and makes all its checks, then runs one loop over the lanes
 //! for all its other steps, and last stores its formulas. So when a check fails no register has
-//! changed, and the interpreter can run the whole segment instead.
+//! changed, and the interpreter can run the whole segment instead. A check within the loop fails
+//! only for a fault, which the interpreter then finds among the lanes that are left.
 //!
 //! The loop has each lane run all its steps before the next lane begins. That must not show, so a
 //! segment has either loads or stores, and no access after a store that is part of its loop.
@@ -75,11 +76,15 @@ impl Contents {
 
     fn add(&mut self, step: &Step, method: Method) {
         let is_store = matches!(step.kind, Kind::Store(_));
+        let is_in_loop = matches!(
+            method,
+            Method::EachLane | Method::Adjacent | Method::Scattered
+        );
         self.is_closed |= method == Method::Interpreted;
         self.has_load |= matches!(step.kind, Kind::Load(_));
         self.has_store |= is_store;
-        self.has_store_in_loop |= is_store && method == Method::Adjacent;
-        if !is_store && matches!(method, Method::EachLane | Method::Adjacent) {
+        self.has_store_in_loop |= is_store && is_in_loop;
+        if !is_store && is_in_loop {
             self.in_loop.push(step.to);
         }
     }

@@ -4,8 +4,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64, I64X2};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
 
-use super::formulas::{Operand, words_offset};
 use super::lane_loop::LaneLoop;
+use super::operands::{Operand, words_offset};
 use super::segments::Segment;
 use super::translate::Translator;
 use crate::ptx::code::{Operation, U32};
@@ -76,8 +76,8 @@ impl Translator<'_, '_> {
             .collect();
         self.lane_loop(
             &LaneLoop {
-                steps: Vec::new(),
                 outputs,
+                ..LaneLoop::default()
             },
             lanes,
         );

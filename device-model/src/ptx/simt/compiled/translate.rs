@@ -16,7 +16,6 @@ use cranelift_frontend::{FunctionBuilder, Variable};
 
 use super::CompiledBlock;
 use super::context::{Context, Status};
-use super::counting::Counters;
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use crate::ptx::code::Stop;
@@ -31,11 +30,21 @@ pub(super) fn compile(
     waiting_places: &[Rank],
 ) -> Option<(NonNull<u8>, Vec<CompiledBlock>, Vec<Segment>)> {
     let convention = backend.convention();
+    // A plain call would have Cranelift keep the values of the loop around it on the stack.
+    let stub = backend.define(
+        signature(CallConv::PreserveAll, &[I64], &[]),
+        |b, context| {
+            let method = b.word(Context::check_lane as *const () as i64);
+            b.call_at(method, signature(convention, &[I64], &[]), context);
+            b.ins().return_(&[]);
+        },
+    )?;
     let (mut blocks, mut segments) = (Vec::new(), Vec::new());
     let address = backend.define(
         signature(convention, &[I64, I64], &[I32]),
         |b, parameters| {
             let mut translator = Translator::new(b, plan, convention, parameters, waiting_places);
+            translator.check_lane_stub = stub.as_ptr() as i64;
             translator.dispatch();
             blocks.extend((0..plan.code.blocks.len()).map(|rank| translator.block(rank as Rank)));
             translator.finish();
@@ -45,11 +54,31 @@ pub(super) fn compile(
     Some((address, blocks, segments))
 }
 
+/// The variables for [counting](super::counting).
+pub(super) struct Counters {
+    /// The packed counts of each running lane, since the running lanes last changed.
+    pub(super) counts: Variable,
+    /// The instructions that the warp has issued in its quantum, without those.
+    pub(super) issues: Variable,
+}
+
+impl Counters {
+    fn new(b: &mut FunctionBuilder, context: Value) -> Self {
+        let [counts, issues] = [b.declare_var(I64), b.declare_var(I64)];
+        let [none, so_far] = [b.word(0), b.get(I64, context, offset_of!(Context, issues))];
+        b.def_var(counts, none);
+        b.def_var(issues, so_far);
+        Self { counts, issues }
+    }
+}
+
 /// The state of translating one function. Its sibling files add the methods for steps.
 pub(super) struct Translator<'a, 'f> {
     pub(super) b: &'a mut FunctionBuilder<'f>,
     pub(super) plan: &'a Plan<'a>,
     pub(super) convention: CallConv,
+    /// The address of code that calls [`Context::check_lane`], and preserves all registers.
+    pub(super) check_lane_stub: i64,
     /// The pointer to the [`Context`].
     pub(super) context: Value,
     /// The pointer to the first register.
@@ -99,6 +128,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             b,
             plan,
             convention,
+            check_lane_stub: 0,
             context,
             registers: parameters[1],
             lanes,

@@ -11,8 +11,8 @@ use cranelift_codegen::ir::{
 };
 use micsim_ptx::Type;
 
-use super::formulas::{Operand, Source, words_offset};
 use super::lane_loop::{LaneLoop, LaneStep};
+use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
 use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U64, UNORDERED};
 use crate::ptx::jit::backend::BuilderExt;
@@ -36,6 +36,7 @@ impl LaneStep<'_> {
         let ty = self.step.ty;
         let operation = match self.step.kind {
             Kind::Compute(operation) => operation,
+            _ if self.is_scattered() => return false,
             Kind::Load(_) => return ty.bits() >= 32 && ty.bits() == self.ty.bits(),
             _ => return ty.bits() >= 32 && self.from[1].ty.bits() >= ty.bits(),
         };

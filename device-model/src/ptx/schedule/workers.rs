@@ -1,0 +1,359 @@
+//! Runs the [batches](super::batches) of a large launch on several threads, in waves.
+//!
+//! A [wave](crate::memory::wave) that proves independent has left the memory as one thread would
+//! have, and its counts are added in the order of its teams. Any other is undone. So all that is
+//! decided here changes only how long the simulation takes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+
+use micsim_ptx::FunctionId;
+use micsim_sim_core::Engine;
+use rangemap::RangeSet;
+
+use super::Scheduler;
+use super::division::Division;
+use super::worker::{Assignment, BatchCounts, Worker};
+use crate::memory::Memory;
+use crate::memory::wave::{Expectation, MAX_THREADS, Wave, WaveEnd};
+use crate::ptx::probe::Subscription;
+use crate::ptx::warp::LANES;
+
+/// Each worker compiles the code anew. That is repaid only after an image's large launches have come
+/// to about so many instructions.
+const WARM_UP: u64 = if cfg!(test) { 1 } else { 400 << 20 };
+
+/// A wave grows until each thread has about so many instructions, or so much memory traffic.
+const INSTRUCTIONS_OF_THREAD: u64 = 256 << 20;
+const WRITES_OF_THREAD: u64 = 4 << 20;
+
+/// Copying a byte so that its write can be undone, and noting the write, take about as long as so many
+/// instructions. A launch stays on one thread unless the others gain more than that.
+const COST_OF_WRITE: u64 = if cfg!(test) { 0 } else { 12 };
+
+/// The longest ordered range, in bytes.
+const MAX_ORDERED: usize = 4 << 10;
+
+/// After so many waves of a launch have been undone, its other batches run on one thread.
+const MAX_UNDONE: u32 = 3;
+
+/// What earlier waves have shown of a kernel.
+#[derive(Default)]
+struct KernelHistory {
+    /// The offsets at which teams have shared words.
+    ordered: Range<usize>,
+    /// How many batches of a wave each thread is given, less one.
+    further_batches: usize,
+    /// How many launches in a row have ended on one thread.
+    failures: u32,
+    /// How many launches are still to run on one thread from their start.
+    skips: u64,
+}
+
+/// The threads of one image, and what they keep.
+#[derive(Default)]
+pub(in crate::ptx) struct Workers {
+    /// For all workers but the first, which is the launch's own thread.
+    pool: Option<rayon::ThreadPool>,
+    workers: Vec<Worker>,
+    replicas: Vec<Memory>,
+    kernels: BTreeMap<FunctionId, KernelHistory>,
+    /// The instructions of all large launches, going by their first teams.
+    instructions: u64,
+    /// How many batches have run in waves that were kept.
+    pub(in crate::ptx) shared_batches: usize,
+}
+
+/// The waves of one launch.
+pub(super) struct Waves<'a> {
+    workers: &'a mut Workers,
+    division: Division,
+    /// 1 once the rest of the launch is to run on its own thread.
+    threads: usize,
+    /// The batches before this one are to run on the launch's own thread.
+    next_shared: usize,
+    /// Whether the device's memory may have changed since the replicas were refreshed.
+    is_stale: bool,
+    /// The blocks that the first team or an undone wave has written.
+    written: RangeSet<usize>,
+    undone: u32,
+    most_rounds: u64,
+}
+
+impl Workers {
+    /// Called after the launch's first team.
+    pub(super) fn for_launch(
+        &mut self,
+        scheduler: &mut Scheduler,
+        division: Division,
+    ) -> Waves<'_> {
+        let first_team = scheduler.work_so_far();
+        let launch = &scheduler.launch;
+        let instructions = division
+            .instructions
+            .saturating_mul(division.batches() as u64);
+        self.instructions = self.instructions.saturating_add(instructions);
+        let history = self.kernels.entry(scheduler.kernel.function).or_default();
+        let is_skipped = history.skips > 0;
+        history.skips = history.skips.saturating_sub(1);
+        let is_warm = self.instructions >= WARM_UP;
+        let threads = launch.settings.jobs.min(MAX_THREADS);
+        let gain = first_team.instructions.saturating_mul(threads as u64 - 1);
+        let repays_writes = gain >= COST_OF_WRITE * first_team.bytes_written;
+        let is_worthwhile = (is_warm && repays_writes
+            || launch.settings.engine == Engine::EagerJit)
+            && !is_skipped
+            && launch.subscription == Subscription::default();
+        let is_shared = is_worthwhile
+            && threads > 1
+            && launch.memory.can_be_replicated()
+            && self.prepare(scheduler, threads).is_some();
+        Waves {
+            written: match is_shared {
+                true => launch.memory.written_blocks(),
+                false => RangeSet::new(),
+            },
+            workers: self,
+            division,
+            threads: if is_shared { threads } else { 1 },
+            next_shared: 0,
+            is_stale: true,
+            undone: 0,
+            most_rounds: scheduler
+                .rounds
+                .saturating_mul(division.teams_of(0).len() as u64),
+        }
+    }
+
+    /// Starts the threads and makes their replicas, unless the system refuses.
+    fn prepare(&mut self, scheduler: &Scheduler, threads: usize) -> Option<()> {
+        let (launch, lanes) = (&scheduler.launch, scheduler.warps.len() * LANES);
+        if self.pool.is_none() {
+            let builder = rayon::ThreadPoolBuilder::new().num_threads(threads - 1);
+            self.pool = Some(
+                builder
+                    .thread_name(|index| format!("teams-{index}"))
+                    .build()
+                    .ok()?,
+            );
+        }
+        while self.workers.len() < threads {
+            self.workers
+                .push(Worker::new(launch.program, launch.memory, launch.settings).ok()?);
+        }
+        self.replicas
+            .retain(|replica| replica.suits(launch.memory, lanes));
+        while self.replicas.len() < threads {
+            self.replicas.push(launch.memory.replica(lanes).ok()?);
+        }
+        Some(())
+    }
+}
+
+impl Waves<'_> {
+    fn history(&mut self, scheduler: &Scheduler) -> &mut KernelHistory {
+        self.workers
+            .kernels
+            .entry(scheduler.kernel.function)
+            .or_default()
+    }
+
+    /// Runs a wave from the batch `first` on, and returns how many batches that has finished. With
+    /// none, the scheduler is to run that batch itself.
+    pub(super) fn run(&mut self, scheduler: &mut Scheduler, first: usize) -> usize {
+        while self.threads > 1 && first >= self.next_shared {
+            let batches = self.length_of_wave(scheduler, first);
+            if batches < 2 {
+                break;
+            }
+            match self.run_wave(scheduler, first, batches) {
+                Ok(counts) => {
+                    self.keep(scheduler, first, counts);
+                    return batches;
+                }
+                Err(end) => self.learn_from(scheduler, end, first + batches),
+            }
+        }
+        self.is_stale = true;
+        0
+    }
+
+    /// The batches of the next wave. It ends before a team that the probe plans to follow, and takes in
+    /// a rest of the launch that is too short for a wave of its own.
+    fn length_of_wave(&mut self, scheduler: &mut Scheduler, first: usize) -> usize {
+        let left = self.division.batches() - first;
+        let wanted = self.threads * (1 + self.history(scheduler).further_batches);
+        let length = if left < wanted + self.threads {
+            left
+        } else {
+            wanted
+        };
+        let last_team = scheduler.last_team_issues;
+        let Some(probe) = scheduler.launch.services.probe() else {
+            return length;
+        };
+        let is_followed = |batch: &usize| {
+            let mut teams = self.division.teams_of(first + batch);
+            let is_next = |team| team == self.division.teams_of(first).start;
+            teams.any(|team| probe.would_follow_team(team, is_next(team).then_some(last_team)))
+        };
+        (0..length).find(is_followed).unwrap_or(length)
+    }
+
+    /// Returns the counts of the batches in their order, if the wave is kept.
+    fn run_wave(
+        &mut self,
+        scheduler: &mut Scheduler,
+        first_batch: usize,
+        batches: usize,
+    ) -> Result<Vec<BatchCounts>, WaveEnd> {
+        let expected = Expectation {
+            ordered: self.history(scheduler).ordered.clone(),
+            written: self.written.clone(),
+        };
+        let Workers {
+            pool,
+            workers,
+            replicas,
+            ..
+        } = &mut *self.workers;
+        let (launch, threads) = (&mut scheduler.launch, self.threads.min(batches));
+        if std::mem::take(&mut self.is_stale) {
+            replicas
+                .iter_mut()
+                .for_each(|replica| replica.refresh(launch.memory));
+        }
+        let assignment = &Assignment {
+            program: launch.program,
+            settings: launch.settings,
+            geometry: launch.geometry,
+            kernel: scheduler.kernel,
+            division: self.division,
+            first_batch,
+            batches,
+            next: AtomicUsize::new(0),
+            most_rounds: self.most_rounds,
+            working_set_limit: launch.memory.working_set().limit(),
+        };
+        let (mut last_team, warps) = (scheduler.last_team_issues, scheduler.warps.len());
+        let mut counts = Vec::new();
+        let mut replicas = Vec::from_iter(&mut replicas[..threads]);
+        let end = Wave::run(
+            launch.memory,
+            &mut replicas,
+            batches,
+            expected,
+            |wave, replicas| {
+                let mut finished = Vec::from_iter((0..threads).map(|_| Vec::new()));
+                let mut parts = workers.iter_mut().zip(replicas).zip(&mut finished);
+                let (Some(pool), Some(((own, own_replica), own_finished))) = (pool, parts.next())
+                else {
+                    return false;
+                };
+                pool.in_place_scope(|scope| {
+                    for ((worker, replica), finished) in parts {
+                        scope.spawn(move |_| {
+                            *finished = worker.run(assignment, wave, replica, None)
+                        });
+                    }
+                    *own_finished =
+                        own.run(assignment, wave, own_replica, Some(&mut *launch.services));
+                });
+                counts = Vec::from_iter(finished.into_iter().flatten());
+                counts.sort_by_key(|counts| counts.batch);
+
+                // The probe may want to follow a team because of the one before it.
+                let issues = counts.iter().flat_map(|counts| counts.issues.chunks(warps));
+                let mut teams = (assignment.division.teams_of(first_batch).start..).zip(issues);
+                let probe = launch.services.probe();
+                probe.is_none_or(|probe| {
+                    teams.all(|(team, issues)| {
+                        let before = std::mem::replace(&mut last_team, issues.iter().sum());
+                        !probe.would_follow_team(team, Some(before))
+                    })
+                })
+            },
+        );
+        match end {
+            WaveEnd::Independent => {
+                for replica in replicas {
+                    launch.memory.merge_working_set(replica.take_working_set());
+                }
+                Ok(counts)
+            }
+            end => Err(end),
+        }
+    }
+
+    /// Counts the batches of a wave as if the scheduler had run them, and sizes the next wave.
+    fn keep(&mut self, scheduler: &mut Scheduler, first: usize, counts: Vec<BatchCounts>) {
+        let (mut instructions, mut writes) = (0, 0);
+        for batch in &counts {
+            scheduler.count_batch(self.division.teams_of(first + batch.batch), batch);
+            self.most_rounds = self.most_rounds.max(batch.rounds);
+            instructions = instructions.max(batch.work.instructions);
+            writes = writes.max(batch.work.bytes_written);
+        }
+        self.workers.shared_batches += counts.len();
+        let affordable =
+            (INSTRUCTIONS_OF_THREAD / instructions.max(1)).min(WRITES_OF_THREAD / writes.max(1));
+        let is_last = first + counts.len() == self.division.batches();
+        let history = self.history(scheduler);
+        history.further_batches = (4 * history.further_batches + 3).min(affordable as usize);
+        if is_last {
+            history.failures = 0;
+        }
+    }
+
+    /// Decides how to go on after a wave that ended before the batch `end` has been undone.
+    fn learn_from(&mut self, scheduler: &Scheduler, wave_end: WaveEnd, end: usize) {
+        self.is_stale = true;
+        self.undone += 1;
+        let mut gives_up = self.undone >= MAX_UNDONE;
+        let history = self.history(scheduler);
+        history.further_batches = 0;
+        match wave_end {
+            WaveEnd::Conflict(shared) => {
+                let known = &history.ordered;
+                let both = known.start.min(shared.start)..known.end.max(shared.end);
+                gives_up |= shared.len() > MAX_ORDERED;
+                history.ordered = [both, shared]
+                    .into_iter()
+                    .find(|range| range.len() <= MAX_ORDERED)
+                    .unwrap_or_default();
+            }
+            WaveEnd::Unexpected(blocks) => self.written.extend(blocks),
+            WaveEnd::Independent | WaveEnd::Abandoned => {
+                self.next_shared = end;
+                self.most_rounds = self.most_rounds.saturating_mul(4);
+            }
+        }
+        if gives_up {
+            let history = self.history(scheduler);
+            history.skips = 4_u64.saturating_pow(history.failures) - 1;
+            history.failures += 1;
+            self.threads = 1;
+        }
+    }
+}
+
+impl Scheduler<'_, '_> {
+    /// Counts a batch that a worker has run, and tells the probe of its `teams`.
+    fn count_batch(&mut self, teams: Range<u32>, counts: &BatchCounts) {
+        self.work.instructions += counts.work.instructions;
+        self.work.flops_f32 += counts.work.flops_f32;
+        self.work.flops_f64 += counts.work.flops_f64;
+        self.launch
+            .memory
+            .add_traffic([counts.work.bytes_read, counts.work.bytes_written]);
+        (0..counts.heap_calls).for_each(|_| self.report_heap_call());
+        for (team, issues) in teams.zip(counts.issues.chunks(self.warps.len())) {
+            self.team = team;
+            for (warp, &issues) in self.warps.iter_mut().zip(issues) {
+                warp.issues = issues;
+            }
+            self.finish_team();
+        }
+    }
+}

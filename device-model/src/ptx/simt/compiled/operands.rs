@@ -1,0 +1,134 @@
+//! Where compiled code finds the value of a register, and how it reads that for one lane.
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{InstBuilder, Value};
+use micsim_ptx::Type;
+
+use super::translate::Translator;
+use crate::ptx::code::U64;
+use crate::ptx::jit::backend::BuilderExt;
+use crate::ptx::jit::operations::{constant, machine_type, reinterpret};
+use crate::ptx::simt::observations::Form;
+use crate::ptx::simt::registers::{Register, Slot};
+use crate::ptx::warp::LANES;
+
+/// Where the lanes' values of a register are, at some point of a segment.
+#[derive(Clone, Copy)]
+pub(super) enum Source {
+    Constant(u64),
+    /// The base of a formula, and its stride. A predicate's base is 0 or 1.
+    Formula(Value, u64),
+    /// The lanes in which a predicate holds.
+    Lanes(Value),
+    /// The words that this register has when the segment starts.
+    Words(Slot),
+    /// The result of the loop's step with this index.
+    Result(usize),
+}
+
+/// A register's value, with the register's type.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub(super) source: Source,
+    pub(super) ty: Type,
+}
+
+impl Operand {
+    pub(super) fn stride(self) -> u64 {
+        match self.source {
+            Source::Formula(_, stride) => stride,
+            _ => 0,
+        }
+    }
+}
+
+pub(super) fn words_offset(slot: Slot) -> usize {
+    slot as usize * size_of::<Register>() + offset_of!(Register, words)
+}
+
+fn base_offset(slot: Slot) -> usize {
+    slot as usize * size_of::<Register>() + offset_of!(Register, formula.base)
+}
+
+impl Translator<'_, '_> {
+    pub(super) fn stored_predicate(&mut self, slot: Slot) -> Value {
+        self.b.get(I32, self.registers, base_offset(slot))
+    }
+
+    /// Sets a predicate for `lanes` to whether they are in `holds`.
+    pub(super) fn store_predicate(&mut self, slot: Slot, holds: Value, lanes: Value) {
+        let old = self.stored_predicate(slot);
+        let new = self.b.ins().bitselect(lanes, holds, old);
+        self.b.set(self.registers, base_offset(slot), new);
+    }
+
+    pub(super) fn store_base(&mut self, slot: Slot, base: Value) {
+        self.b.set(self.registers, base_offset(slot), base);
+    }
+
+    /// A register as it lies in memory, in `form`.
+    pub(super) fn stored(&mut self, slot: Slot, form: Form) -> Operand {
+        let ty = self.plan.code.types[slot as usize];
+        let source = match (self.plan.code.constant(slot), form, ty) {
+            (Some(word), ..) => Source::Constant(word),
+            (_, Form::Varying, Type::Predicate) => Source::Lanes(self.stored_predicate(slot)),
+            (_, Form::Varying, _) => Source::Words(slot),
+            (_, Form::Affine(_), Type::Predicate) => {
+                let (holds, lanes) = (self.stored_predicate(slot), self.b.use_var(self.lanes));
+                let holds = self.b.ins().band(holds, lanes);
+                Source::Formula(self.b.ins().icmp_imm_u(IntCC::NotEqual, holds, 0), 0)
+            }
+            (_, Form::Affine(stride), _) => Source::Formula(
+                self.b
+                    .get(machine_type(ty), self.registers, base_offset(slot)),
+                stride,
+            ),
+        };
+        Operand { source, ty }
+    }
+
+    /// The lowest and the highest running lane, as 64-bit numbers.
+    pub(super) fn end_lanes(&mut self) -> [Value; 2] {
+        let lanes = self.b.use_var(self.lanes);
+        let leading = self.b.ins().clz(lanes);
+        let ends = [
+            self.b.ins().ctz(lanes),
+            self.b.ins().bxor_imm_u(leading, LANES as i64 - 1),
+        ];
+        ends.map(|lane| self.b.ins().uextend(I64, lane))
+    }
+
+    /// The value that a `lane` has in an operand that is no [`Source::Result`], as a `ty`. Without a
+    /// lane, that is the base of a formula.
+    pub(super) fn value_at(&mut self, operand: Operand, ty: Type, lane: Option<Value>) -> Value {
+        let value = match (operand.source, lane) {
+            (Source::Constant(word), _) => return constant(self.b, ty, word),
+            (Source::Formula(base, 0), _) | (Source::Formula(base, _), None) => base,
+            (Source::Formula(base, stride), Some(lane)) => {
+                let distance = self.b.ins().imul_imm_s(lane, stride as i64);
+                let distance = reinterpret(self.b, distance, U64, operand.ty);
+                self.b.ins().iadd(base, distance)
+            }
+            (Source::Lanes(holds), Some(lane)) => {
+                let lowered = self.b.ins().ushr(holds, lane);
+                reinterpret(self.b, lowered, Type::Bits(32), Type::Predicate)
+            }
+            (Source::Words(slot), Some(lane)) => {
+                let word = self.element(self.registers, lane, 8);
+                self.b
+                    .get(machine_type(operand.ty), word, words_offset(slot))
+            }
+            _ => unreachable!("only a formula has a value outside the loop over the lanes"),
+        };
+        reinterpret(self.b, value, operand.ty, ty)
+    }
+
+    /// The address of a lane's element of `size` bytes in the array at `first`.
+    pub(super) fn element(&mut self, first: Value, lane: Value, size: u64) -> Value {
+        let distance = self.b.ins().ishl_imm_u(lane, i64::from(size.ilog2()));
+        self.b.ins().iadd(first, distance)
+    }
+}

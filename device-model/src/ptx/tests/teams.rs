@@ -1,0 +1,198 @@
+//! Tests that the teams of a launch leave the same memory, output and counts on any number of threads,
+//! and that teams which share nothing do run on several.
+
+use micsim_sim_core::{DeviceFault, Engine, Model};
+
+use super::{KernelCase, LaunchResult, RecordingProbe};
+
+const TEAMS: u64 = 40;
+
+/// Puts the team's number in `%R0` and the address of its word in `%R1`, after a loop that gives
+/// another thread time to start.
+const OWN_WORD: &str =
+    "mov.u32 %r9,1000; wait: sub.u32 %r9,%r9,1; setp.ne.u32 %p0,%r9,0; @%p0 bra wait;
+    mov.u32 %r0,%ctaid.x; cvt.u64.u32 %R0,%r0; mad.wide.u32 %R1,%r0,8,%data;";
+
+/// The words of the data, which spans several chunks of the line table.
+const WORDS: u64 = 8 << 10;
+
+fn case(body: &str, lanes: u32) -> KernelCase {
+    KernelCase::new(&format!("{OWN_WORD} {body}"))
+        .with_geometry(Model::OpenAcc, [TEAMS as u32, 1, lanes])
+        .with_data(0..WORDS)
+}
+
+/// Runs a case with one, two and eight jobs on all engines, and returns the result that they share.
+fn run(case: &KernelCase) -> Result<LaunchResult, DeviceFault> {
+    let reference = case.run();
+    // Which thread takes which teams differs from run to run.
+    for jobs in [2, 2, 8, 8] {
+        let result = KernelCase {
+            jobs,
+            ..case.clone()
+        }
+        .run();
+        assert!(
+            result == reference,
+            "{jobs} jobs differ on {}",
+            case.objects[0]
+        );
+    }
+    reference
+}
+
+/// How many batches of the case two threads have run, in waves that were kept.
+fn shared_batches(case: &KernelCase) -> usize {
+    let case = KernelCase {
+        jobs: 2,
+        ..case.clone()
+    };
+    let mut loaded = case.load(Engine::EagerJit).unwrap();
+    loaded.launch(&mut RecordingProbe::default()).unwrap();
+    loaded.image.workers.shared_batches
+}
+
+#[test]
+fn teams_that_write_adjacent_words_share_the_threads() {
+    let body = "ld.u64 %R2,[%R1]; ld.u64 %R3,[%data+40000]; add.u64 %R2,%R2,%R3; st.u64 [%R1],%R2;";
+    for lanes in [1, 32] {
+        let case = case(body, lanes);
+        let expected = Vec::from_iter((0..TEAMS).map(|team| team + 5000));
+        assert_eq!(run(&case).unwrap().data[..TEAMS as usize], expected);
+        assert_eq!(shared_batches(&case), TEAMS as usize - 1);
+    }
+}
+
+#[test]
+fn a_floating_point_reduction_keeps_the_order_of_the_teams() {
+    let body = "cvt.rn.f64.u64 %F0,%R0; add.f64 %F0,%F0,3.0; rcp.rn.f64 %F0,%F0; atom.add.f64 %F1,[%data],%F0;
+        st.f64 [%R1+8192],%F1;";
+    for lanes in [1, 32] {
+        let case = case(body, lanes);
+        let terms = (0..TEAMS).flat_map(|team| vec![1.0 / (team as f64 + 3.0); lanes as usize]);
+        assert_eq!(
+            f64::from_bits(run(&case).unwrap().data[0]),
+            terms.sum::<f64>()
+        );
+        assert!(shared_batches(&case) > TEAMS as usize / 2);
+    }
+}
+
+#[test]
+fn each_team_sees_what_the_one_before_it_wrote() {
+    // Each team's word is in a line of its own, so they span more than the longest ordered range.
+    let body = "mad.wide.u32 %R1,%r0,1024,%data; ld.u64 %R2,[%R1]; mad.lo.u64 %R2,%R2,3,1; st.u64 [%R1+1024],%R2;";
+    for lanes in [1, 32] {
+        let expected = (0..TEAMS).fold(0_u64, |word, _| word.wrapping_mul(3).wrapping_add(1));
+        assert_eq!(
+            run(&case(body, lanes)).unwrap().data[128 * TEAMS as usize],
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_write_that_only_a_late_team_makes_is_seen_by_the_later_teams_alone() {
+    // The first team writes no host data, so the waves take all of it to be only read.
+    let body = "ld.u64 %R2,[%data+40000]; setp.eq.u32 %p0,%r0,20; @%p0 st.u64 [%data+40000],7;
+        setp.ne.u32 %p0,%r0,0; @%p0 st.u64 [%R1],%R2;";
+    let expected = Vec::from_iter((1..TEAMS).map(|team| if team <= 20 { 5000 } else { 7 }));
+    for lanes in [1, 32] {
+        assert_eq!(
+            run(&case(body, lanes)).unwrap().data[1..TEAMS as usize],
+            expected
+        );
+    }
+}
+
+#[test]
+fn teams_that_write_bytes_of_one_word_lose_none() {
+    let data = run(&case("add.u64 %R2,%data,%R0; st.u8 [%R2],%r0;", 1))
+        .unwrap()
+        .data;
+    let bytes: &[u8] = bytemuck::cast_slice(&data);
+    assert_eq!(bytes[..TEAMS as usize], Vec::from_iter(0..TEAMS as u8));
+}
+
+#[test]
+fn a_team_may_wait_for_an_earlier_one() {
+    let body = "spin: ld.u64 %R2,[%data]; setp.ne.u64 %p0,%R2,%R0; @%p0 bra spin; add.u64 %R2,%R2,1; st.u64 [%data],%R2;";
+    assert_eq!(run(&case(body, 1)).unwrap().data[0], TEAMS);
+}
+
+#[test]
+fn teams_print_in_their_order() {
+    let body = ".local .align 8 .b8 %arguments[8]; cvta.local.u64 %R2,%arguments; st.u32 [%R2],%r0;
+        setp.lt.u32 %p0,%r0,30; @%p0 ret; cvta.const.u64 %R3,format; call (%r1),vprintf,(%R3,%R2);";
+    let text = ".const .u8 format[4] = {37,100,32,0};
+        .extern .func (.param .u32 %count) vprintf (.param .u64 %format, .param .u64 %arguments);";
+    let printed = run(&case(body, 1).with_text(text)).unwrap().printed;
+    assert_eq!(printed, "30 31 32 33 34 35 36 37 38 39 ");
+}
+
+#[test]
+fn the_heap_gives_the_same_addresses_whether_or_not_teams_free_their_blocks() {
+    let text = ".extern .func (.param .u64 %block) malloc (.param .u64 %size);
+        .extern .func free (.param .u64 %block);";
+    let allocate = "mov.u64 %R3,100; call (%R2),malloc,(%R3); st.u64 [%R2],%R0; st.u64 [%R1],%R2;";
+    let kept = run(&case(allocate, 1).with_text(text)).unwrap().data;
+    assert!(kept[..TEAMS as usize].is_sorted_by(|a, b| a < b));
+
+    let freeing = case(&format!("{allocate} call free,(%R2);"), 1).with_text(text);
+    assert_eq!(
+        run(&freeing).unwrap().data[..TEAMS as usize],
+        [kept[0]; TEAMS as usize]
+    );
+    assert_eq!(shared_batches(&freeing), TEAMS as usize - 1);
+}
+
+#[test]
+fn a_variable_of_the_image_passes_from_team_to_team() {
+    let body = "atom.global.add.u64 %R2,[tickets],2; st.u64 [%R1],%R2;";
+    let data = run(&case(body, 1).with_text(".global .u64 tickets = 0;"))
+        .unwrap()
+        .data;
+    assert_eq!(
+        data[..TEAMS as usize],
+        Vec::from_iter((0..TEAMS).map(|team| 2 * team))
+    );
+}
+
+#[test]
+fn memory_that_a_team_has_not_set_holds_the_same_on_any_thread() {
+    let body = ".local .u64 %own; ld.local.u64 %R2,[%own]; ld.shared.u64 %R3,[common]; add.u64 %R2,%R2,%R3;
+        st.u64 [%R1],%R2; st.local.u64 [%own],%R1; st.shared.u64 [common],%R0;";
+    let case = case(body, 1).with_text(".shared .u64 common;");
+    assert_eq!(
+        run(&case).unwrap().data[1..TEAMS as usize],
+        [0; TEAMS as usize - 1]
+    );
+}
+
+#[test]
+fn the_fault_is_that_of_the_first_team_to_have_one() {
+    let body =
+        "setp.eq.u32 %p0,%r0,26; @%p0 trap; setp.eq.u32 %p0,%r0,25; @%p0 st.u64 [%data+65536],0;";
+    let fault = run(&case(body, 1)).unwrap_err().to_string();
+    assert!(fault.contains("8 bytes"), "{fault}");
+}
+
+#[test]
+fn lines_that_all_teams_read_count_once_if_the_launch_fits_the_cache() {
+    // More teams than the cache has epochs, and a last line that is only partly allocated.
+    let body = "ld.u64 %R2,[%data+40000]; ld.u64 %R2,[%data+65536]; st.u64 [%R1],%R2;";
+    let case = case(body, 1)
+        .with_geometry(Model::OpenAcc, [400, 1, 1])
+        .with_data(0..=WORDS);
+    let bytes = |cache| {
+        let work = run(&KernelCase {
+            cache,
+            ..case.clone()
+        })
+        .unwrap()
+        .work;
+        [work.bytes_read, work.bytes_written]
+    };
+    assert_eq!(bytes(64 + 8 + 3200), [64 + 8, 3200]);
+    assert_eq!(bytes(3200), [400 * (64 + 8), 400 * 64]);
+}
