@@ -21,6 +21,7 @@ mod exec_wrapper;
 mod explain;
 mod host_time;
 mod imports;
+mod jobs;
 mod kernel_times;
 mod machines;
 mod manual;
