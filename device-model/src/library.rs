@@ -15,6 +15,7 @@ use micsim_sim_core::{
     DeviceAddr, DeviceFault, DeviceRange, DeviceSpec, Image, Linkage, Options, Routine,
     SourcePlace, Variable,
 };
+use rustix::process::{Resource, getrlimit};
 
 use crate::memory::{Memory, Pool};
 use crate::ptx::{PtxImage, Settings};
@@ -105,7 +106,9 @@ impl Libraries {
             engine: options.engine,
             cache: spec.cache,
             tick: 1.0 / spec.clock.per_second(),
-            jobs: (options.jobs.or_else(|| available_parallelism().ok()))
+            jobs: options
+                .jobs
+                .or_else(default_jobs)
                 .map_or(1, NonZeroUsize::get),
         };
         let mut ptx = image
@@ -270,4 +273,11 @@ fn place_variable(variable: &Variable, memory: &mut Memory) -> Result<DeviceRang
     let start = memory.alloc_in(Pool::Variables, len)?.ok_or_else(no_room)?;
     memory.overwrite(start, len)?.copy_from_slice(initial);
     Ok(DeviceRange::new(start, len))
+}
+
+/// A job for each core. Jobs take address space that the data may need, so there is no default under a
+/// limit on that.
+fn default_jobs() -> Option<NonZeroUsize> {
+    let is_unlimited = getrlimit(Resource::As).current.is_none();
+    available_parallelism().ok().filter(|_| is_unlimited)
 }
