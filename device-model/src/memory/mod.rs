@@ -24,6 +24,7 @@ mod team_memory;
 #[cfg(test)]
 mod tests;
 pub(crate) mod touched;
+mod used_lines;
 pub(crate) mod wave;
 mod words;
 pub(crate) mod working_set;
