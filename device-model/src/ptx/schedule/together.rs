@@ -3,17 +3,26 @@
 //! A warp has a chance to go there only at points that the scheduler passes whichever engine has
 //! run its lanes: the start of a turn, a fork, and the end of a shuffle or a barrier.
 
+use super::frames::Frames;
 use super::{KernelFault, KernelResult, Scheduler};
 use crate::ptx::hash::mix;
 use crate::ptx::probe::SyncPoint;
 use crate::ptx::simt::{FirstCall, LaneFrames, SimtExit, SimtState};
-use crate::ptx::warp::{WarpState, lanes_in};
+use crate::ptx::warp::{Warp, WarpState, lanes_in};
 
 /// What the scheduler does after a run on the SIMT engine.
 #[derive(PartialEq, Eq)]
 pub(super) enum AfterRun {
     GoOn,
     EndTurn,
+}
+
+fn lane_frames<'a>(warp: &'a mut Warp, frames: &'a mut Frames) -> LaneFrames<'a> {
+    LaneFrames {
+        warp,
+        share: frames.share,
+        frames,
+    }
 }
 
 impl Scheduler<'_, '_> {
@@ -36,7 +45,7 @@ impl Scheduler<'_, '_> {
         if self.history.is_some() || !self.simt_warps[index].takes_chance() {
             return;
         }
-        let Some(frame) = self.lane_frames(index).common_frame() else {
+        let Some(frame) = lane_frames(&mut self.warps[index], self.frames).common_frame() else {
             return;
         };
         let warp = &self.warps[index];
@@ -49,11 +58,7 @@ impl Scheduler<'_, '_> {
             issues: issues.max().unwrap_or(0),
         };
         let has_counts = first.issues > 0;
-        let from = LaneFrames {
-            warp: &mut self.warps[index],
-            share: self.frames.share,
-            frames: self.frames,
-        };
+        let from = lane_frames(&mut self.warps[index], self.frames);
         if (self.simt).gather(
             &mut self.simt_warps[index],
             &from,
@@ -64,14 +69,6 @@ impl Scheduler<'_, '_> {
             if has_counts {
                 lanes_in(lanes).for_each(|lane| self.flush_counts(index, lane));
             }
-        }
-    }
-
-    fn lane_frames(&mut self, index: usize) -> LaneFrames<'_> {
-        LaneFrames {
-            warp: &mut self.warps[index],
-            share: self.frames.share,
-            frames: self.frames,
         }
     }
 
@@ -109,11 +106,7 @@ impl Scheduler<'_, '_> {
                 let lanes = self.warps[index].active;
                 self.report_arrival(index, lanes, SyncPoint::Warp);
                 self.make_room(depth, variant)?;
-                let mut to = LaneFrames {
-                    warp: &mut self.warps[index],
-                    share: self.frames.share,
-                    frames: self.frames,
-                };
+                let mut to = lane_frames(&mut self.warps[index], self.frames);
                 self.simt_warps[index].park(&mut to);
                 self.call_uniformly(index, call, lanes)?;
             }
@@ -139,11 +132,7 @@ impl Scheduler<'_, '_> {
 
     /// Scatters a warp that has left the SIMT engine, and handles the stop of each lane.
     fn take_back(&mut self, index: usize) -> KernelResult {
-        let mut to = LaneFrames {
-            warp: &mut self.warps[index],
-            share: self.frames.share,
-            frames: self.frames,
-        };
+        let mut to = lane_frames(&mut self.warps[index], self.frames);
         (self.simt).scatter(&mut self.simt_warps[index], &mut to);
         // The lanes that go on form the next sweep, so they catch up with those that are to store.
         let mut going_on = 0;
