@@ -249,12 +249,17 @@ impl Memory {
     #[inline]
     pub(crate) fn access(&mut self, addr: u64, size: usize, access: Access) -> Option<usize> {
         let offset = self.aligned_offset(addr, size)?;
+        self.is_valid(offset, size, access).then(|| {
+            self.touch(offset..offset + size, access);
+            offset
+        })
+    }
+
+    /// Checks and counts an access at an offset that is aligned, and that the table covers.
+    #[inline]
+    pub(super) fn is_valid(&mut self, offset: usize, size: usize, access: Access) -> bool {
         let mark = self.table[mark_position(offset, access)];
-        if mark < self.lines.traffic.epoch && !self.miss(offset, size, access) {
-            return None;
-        }
-        self.touch(offset..offset + size, access);
-        Some(offset)
+        mark >= self.lines.traffic.epoch || self.miss(offset, size, access)
     }
 
     /// Tells a replica of an access that has passed its check.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use micsim_sim_core::Access;
+use wide::{u8x16, u16x8};
 
 use super::Memory;
 use super::lines::{COLD, ENTRY, LINE, mark_position};
@@ -12,7 +13,7 @@ use super::lines::{COLD, ENTRY, LINE, mark_position};
 pub(crate) struct Strided {
     pub(crate) first: u64,
     pub(crate) stride: i64,
-    /// The number of addresses, which is at least 1.
+    /// The number of addresses, which is at least 1 and less than 65,536.
     pub(crate) count: u64,
 }
 
@@ -22,17 +23,19 @@ fn lowest(marks: impl Iterator<Item = u8>) -> u8 {
     marks.fold(u8::MAX, u8::min)
 }
 
-/// Raises each mark to its floor, and returns how many marks were lower. The loop has no branch, so
-/// that the compiler can vectorize it.
-#[inline]
-fn raise_marks(marks: &mut [u8], floors: [u8; 32]) -> u64 {
-    let mut raised = 0_u8;
-    for (mark, floor) in marks.iter_mut().zip(floors) {
-        raised += u8::from(*mark < floor);
-        *mark = floor.max(*mark);
+/// The bytes of the line table that are handled as one vector.
+const VECTOR: usize = 16;
+
+/// For each number of lines that a vector has room for, the bytes of the first so many entries.
+static ENTRY_MASKS: [[u8; VECTOR]; VECTOR / ENTRY + 1] = {
+    let mut masks = [[0; VECTOR]; VECTOR / ENTRY + 1];
+    let mut lines = 1;
+    while lines < masks.len() {
+        masks[lines] = (u128::MAX >> (8 * (VECTOR - lines * ENTRY))).to_le_bytes();
+        lines += 1;
     }
-    raised.into()
-}
+    masks
+};
 
 impl Memory {
     /// Has the effect of [`access`](Self::access) on each address, and returns whether all are valid.
@@ -65,19 +68,24 @@ impl Memory {
         }
         // With a stride of at most a line, every line between the two ends is accessed. So all of
         // those lines must be allocated, and since a guard follows each block, they are then in one
-        // block.
-        let first_offset = self.access(first, size, access);
-        let last_offset = self.access(address(count - 1), size, access);
-        let (Some(one), Some(other)) = (first_offset, last_offset) else {
+        // block. Only the highest may be so in part.
+        let ends = [first, address(count - 1)].map(|addr| self.aligned_offset(addr, size));
+        let ([Some(one), Some(other)], 0) = (ends, stride & (size as i64 - 1)) else {
             return false;
         };
-        let between = one.min(other) / LINE..one.max(other) / LINE;
-        let stride_keeps_alignment = stride & (size as i64 - 1) == 0;
-        let is_valid = stride_keeps_alignment && self.touch_lines(between, access);
-        if is_valid {
-            self.touch(one.min(other)..one.max(other) + size, access);
+        let (lowest, highest) = (one.min(other), one.max(other));
+        let mut lines = lowest / LINE..highest / LINE + 1;
+        while let Some(line) = self.raise_marks(&mut lines, access) {
+            let (offset, size) = match lines.is_empty() {
+                true => (highest, size),
+                false => (line * LINE + LINE - 1, 1),
+            };
+            if !self.is_valid(offset, size, access) {
+                return false;
+            }
         }
-        is_valid
+        self.touch(lowest..highest + size, access);
+        true
     }
 
     /// Whether all addresses are cache hits, for a stride of several whole lines, as the accesses
@@ -101,49 +109,35 @@ impl Memory {
         lowest(marks.iter().step_by(step).copied()) >= self.lines.traffic.epoch
     }
 
-    /// Counts an access to each of `lines`, and returns whether all are wholly allocated.
-    fn touch_lines(&mut self, lines: Range<usize>, access: Access) -> bool {
-        let entries = lines.start * ENTRY..lines.end * ENTRY;
-        // Read and write marks alternate. This gives `own` to those of this kind of access.
-        let alternating = |own: u8, other: u8| -> [u8; 32] {
-            std::array::from_fn(|index| {
-                if index % ENTRY == access as usize {
-                    own
-                } else {
-                    other
-                }
-            })
+    /// Takes lines off the start of `lines` and counts an access to each, for as long as the table shows
+    /// that they are wholly allocated. Then takes one more and returns it, if any is left.
+    #[inline]
+    fn raise_marks(&mut self, lines: &mut Range<usize>, access: Access) -> Option<usize> {
+        // Read and write marks alternate. A floor of 0 leaves those of the other kind as they are.
+        let floors = |floor: u8| -> u8x16 {
+            bytemuck::cast(u16x8::splat(
+                (u16::from(floor) << (8 * access as u16)).to_le(),
+            ))
         };
-        let (chunks, rest) = self.table[entries.clone()].as_chunks::<32>();
-        let ignored = alternating(0, u8::MAX);
-        let lowest_of = |marks: &[u8]| {
-            lowest(
-                marks
-                    .iter()
-                    .zip(ignored)
-                    .map(|(mark, ignored)| mark | ignored),
-            )
-        };
-        if chunks.iter().fold(lowest_of(rest), |lowest, chunk| {
-            lowest.min(lowest_of(chunk))
-        }) < COLD
+        let (whole, cached) = (floors(COLD), floors(self.lines.traffic.epoch));
+        let mut missed = u16x8::ZERO;
+        let table: &mut [u8] = &mut self.table;
+        while lines.start < lines.end
+            && let Some(stored) = table[lines.start * ENTRY..].first_chunk_mut::<VECTOR>()
         {
-            return lines.into_iter().all(|line| self.touch_line(line, access));
+            let count = lines.len().min(VECTOR / ENTRY);
+            let (marks, mask) = (u8x16::from(*stored), u8x16::from(ENTRY_MASKS[count]));
+            if marks.max(whole & mask) != marks {
+                break;
+            }
+            let raised = marks.max(cached & mask);
+            let [old, new] = [marks, raised].map(bytemuck::cast::<_, u16x8>);
+            missed += !old.simd_eq(new) >> 15;
+            *stored = raised.into();
+            lines.start += count;
         }
-        // A floor of 0 leaves the marks of the other kind unchanged.
-        let floors = alternating(self.lines.traffic.epoch, 0);
-        let (chunks, rest) = self.table[entries].as_chunks_mut::<32>();
-        let mut missed = raise_marks(rest, floors);
-        for chunk in chunks {
-            missed += raise_marks(chunk, floors);
-        }
+        let missed: u64 = missed.to_array().map(u64::from).into_iter().sum();
         self.lines.traffic.bytes[access as usize] += missed * LINE as u64;
-        true
-    }
-
-    /// Accesses the last byte of a line, which is valid only if the whole line is allocated.
-    fn touch_line(&mut self, line: usize, access: Access) -> bool {
-        self.access(self.base + (line * LINE + LINE - 1) as u64, 1, access)
-            .is_some()
+        lines.next()
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Interpreter<'a> {
     pub(super) path: Option<&'a mut Vec<u64>>,
     /// A hash of how memory has changed, while the scheduler checks for a livelock.
     pub(super) memory_changes: Option<&'a mut u64>,
+    /// How often each block has been left for its first successor and for its second, if the JIT asks.
+    pub(super) branches: Option<&'a mut [[u32; 2]]>,
     /// The count of instructions at which a [`Stop::Loop`] stops the lane.
     pub(super) quantum: u64,
 }
@@ -66,7 +68,7 @@ impl Interpreter<'_> {
             for op in &block.ops {
                 self.execute(op)?;
             }
-            match self.next_block(block.end) {
+            match self.next_block(id, block.end) {
                 Some(next) => id = next,
                 None => break,
             }
@@ -76,14 +78,18 @@ impl Interpreter<'_> {
         Ok(())
     }
 
-    /// The block that follows `end`, or `None` if the lane stops there.
+    /// The block that follows the `end` of the block `id`, or `None` if the lane stops there.
     #[inline]
-    fn next_block(&self, end: Terminator) -> Option<BlockId> {
+    fn next_block(&mut self, id: BlockId, end: Terminator) -> Option<BlockId> {
         match end {
             Terminator::Jump(next) => Some(next),
-            Terminator::Branch(predicate, [taken, otherwise]) => {
-                let holds = self.frame[predicate as usize] & 1 == 1;
-                Some(if holds { taken } else { otherwise })
+            Terminator::Branch(predicate, ways) => {
+                let way = usize::from(self.frame[predicate as usize] & 1 == 0);
+                if let Some(branches) = &mut self.branches {
+                    let count = &mut branches[id as usize][way];
+                    *count = count.saturating_add(1);
+                }
+                Some(ways[way])
             }
             Terminator::Pause(Stop::Loop, next) => {
                 (self.lane.counts.instructions() < self.quantum).then_some(next)

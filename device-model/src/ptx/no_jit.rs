@@ -5,6 +5,7 @@
 use micsim_sim_core::Engine;
 
 use super::access::BadAccess;
+use super::code::FunctionCode;
 use super::engine::{EngineExit, EngineState};
 use super::probe::Subscription;
 use super::program::Program;
@@ -23,6 +24,10 @@ impl Jit {
     }
 
     pub(super) fn record_interpreted(&mut self, _variant: usize, _instructions: u64, _bytes: u64) {
+        match *self {}
+    }
+
+    pub(super) fn branches(&mut self, _: &FunctionCode) -> Option<&mut [[u32; 2]]> {
         match *self {}
     }
 

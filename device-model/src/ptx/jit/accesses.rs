@@ -20,7 +20,7 @@ use super::operations::{machine_type, reinterpret};
 use super::stubs::{
     count_line, count_without_branch, entry_of, go_if_touched, note_local_store, set_touched_bits,
 };
-use super::translate::Translator;
+use super::translate::{CheckValues, Translator};
 use crate::memory::FIRST_SHARED;
 use crate::memory::LOCAL;
 use crate::memory::lines::COLD;
@@ -56,18 +56,9 @@ impl Translator<'_, '_> {
         self.b.ins().iadd(addr, shift)
     }
 
-    /// The host pointer for an address that has been checked already. `shift` is from
-    /// [`JitContext::shifts`]. `stored` is the value of a store, and absent for a load.
-    pub(super) fn unchecked_pointer(
-        &mut self,
-        at: Address,
-        ty: Type,
-        stored: Option<Input>,
-        shift: Value,
-    ) -> Value {
-        let base = self.read(at.base, U64);
-        let pointer = self.b.ins().iadd(base, shift);
-        let pointer = self.b.ins().iadd_imm_s(pointer, at.offset);
+    /// Notes for a probe an access that has been checked already. `stored` is the value of a store, and
+    /// absent for a load.
+    pub(super) fn note_prechecked(&mut self, pointer: Value, ty: Type, stored: Option<Input>) {
         if let Some(is_silent) = self.is_silent(pointer, ty, stored) {
             let context = self.b.word(self.environment.context);
             let count = self
@@ -80,7 +71,6 @@ impl Translator<'_, '_> {
             self.b
                 .set(context, offset_of!(JitContext, loop_stores), count);
         }
-        pointer
     }
 
     /// A byte that is 1 if `pointer` leads to the value `stored` already. There is none for a load,
@@ -112,11 +102,11 @@ impl Translator<'_, '_> {
         } else {
             (memory.start.word(), self.environment.sizes.covered)
         };
-        let addr = self.address(at);
+        let (addr, values) = (self.address(at), self.check_values());
         let distance = if at.seems_local {
             self.b.ins().iadd_imm_s(addr, start.wrapping_neg() as i64)
         } else {
-            self.b.ins().isub(addr, self.base)
+            self.b.ins().isub(addr, values.base)
         };
         // `len` is a power of two, so one mask tests both the bounds and the alignment.
         let bad_bits = len.wrapping_neg() | (ty.size() - 1);
@@ -131,7 +121,10 @@ impl Translator<'_, '_> {
             }
             self.b.ins().jump(found, &[offset.into()]);
         } else {
-            self.check_line(distance, access, found, slow);
+            let is_gathered =
+                matches!(at.base, Input::Register(base) if self.gathered[base as usize]);
+            let misses_at_random = is_gathered && self.environment.misses_often;
+            self.check_line(distance, access, misses_at_random, [found, slow]);
         }
 
         self.b.seal_block(slow);
@@ -152,7 +145,7 @@ impl Translator<'_, '_> {
         self.b.switch_to_block(found);
         let pointer = match self.environment.sizes.is_replica {
             true => self.pointer_in_replica(offset, ty, access, descriptor),
-            false => self.b.ins().iadd(self.region, offset),
+            false => self.b.ins().iadd(values.region, offset),
         };
         let is_silent = self.is_silent(pointer, ty, stored);
         self.log_access(addr, descriptor, is_silent);
@@ -217,12 +210,19 @@ impl Translator<'_, '_> {
 
     /// Looks `offset` up in the line table. Goes to `found` if its line is live, and to `slow` if
     /// the table does not show that.
-    fn check_line(&mut self, offset: Value, access: Access, found: Block, slow: Block) {
-        let entry = entry_of(self.b, self.table, offset);
-        if self.environment.misses_often {
+    fn check_line(
+        &mut self,
+        offset: Value,
+        access: Access,
+        misses_at_random: bool,
+        [found, slow]: [Block; 2],
+    ) {
+        let CheckValues { table, epoch, .. } = self.check_values();
+        let entry = entry_of(self.b, table, offset);
+        if misses_at_random {
             let context = self.b.word(self.environment.context);
             let missed = offset_of!(JitContext, missed) + access as usize * size_of::<u64>();
-            count_without_branch(self.b, (entry, access), self.epoch, (context, missed), slow);
+            count_without_branch(self.b, (entry, access), epoch, (context, missed), slow);
             self.b.ins().jump(found, &[offset.into()]);
             return;
         }
@@ -230,7 +230,7 @@ impl Translator<'_, '_> {
             .b
             .ins()
             .uload8(I32, MemFlagsData::trusted(), entry, access as i32);
-        let misses = self.b.ins().icmp(IntCC::UnsignedLessThan, mark, self.epoch);
+        let misses = self.b.ins().icmp(IntCC::UnsignedLessThan, mark, epoch);
         // Library functions leave all misses to the stub, which keeps their code small.
         let miss = if self.environment.in_library {
             slow
@@ -257,9 +257,10 @@ impl Translator<'_, '_> {
             .ins()
             .icmp_imm_u(IntCC::UnsignedLessThan, mark, i64::from(COLD));
         self.b.branch_if(is_not_live, otherwise);
+        let epoch = self.check_values().epoch;
         self.b
             .ins()
-            .istore8(MemFlagsData::trusted(), self.epoch, entry, access as i32);
+            .istore8(MemFlagsData::trusted(), epoch, entry, access as i32);
         let context = self.b.word(self.environment.context);
         count_line(
             self.b,

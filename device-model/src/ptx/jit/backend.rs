@@ -6,8 +6,10 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{
-    AbiParam, Block, InstBuilder, MemFlagsData, Signature, Type, Value, types::I64,
+    AbiParam, Block, Function, InstBuilder, InstructionData, MemFlagsData, Signature, Type, Value,
+    types::I64,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::{self, Configurable};
@@ -66,11 +68,38 @@ impl Backend {
         emit(&mut builder, &parameters);
         builder.seal_all_blocks();
         builder.finalize(self.module.target_config());
+        keep_edges_cold(&mut self.function.func);
         let defined = self.module.define_function(id, &mut self.function);
         debug_assert!(defined.is_ok(), "{defined:?}");
         defined.ok()?;
         self.module.finalize_definitions().ok()?;
         NonNull::new(self.module.get_finalized_function(id).cast_mut())
+    }
+}
+
+/// Gives each branch from a cold block to a hot one a cold block of its own. Cranelift would put the
+/// register moves of such an edge before the hot block, and the hot path would have to jump over them.
+fn keep_edges_cold(function: &mut Function) {
+    let layout = &function.layout;
+    let cold_blocks = layout.blocks().filter(|&block| layout.is_cold(block));
+    for branch in Vec::from_iter(cold_blocks.filter_map(|block| layout.last_inst(block))) {
+        let InstructionData::Brif { mut blocks, .. } = function.dfg.insts[branch] else {
+            continue;
+        };
+        for way in &mut blocks {
+            let target = way.block(&function.dfg.value_lists);
+            if !function.layout.is_cold(target) {
+                let arguments = Vec::from_iter(way.args(&function.dfg.value_lists));
+                let edge = function.dfg.make_block();
+                function.layout.append_block(edge);
+                function.layout.set_cold(edge);
+                (FuncCursor::new(function).at_bottom(edge).ins()).jump(target, &arguments);
+                *way = function.dfg.block_call(edge, &[]);
+            }
+        }
+        if let InstructionData::Brif { blocks: ways, .. } = &mut function.dfg.insts[branch] {
+            *ways = blocks;
+        }
     }
 }
 

@@ -85,9 +85,8 @@ pub(super) struct JitContext {
     pub(super) replica: ReplicaView,
     /// The stores to local memory that the memory has not been told of.
     pub(super) local_stores: LocalExtent,
-    /// For each access of the last loop that was checked in advance, what to add to its address on
-    /// the device to get a host pointer. Only in a replica do they differ.
-    pub(super) shifts: [u64; MAX_SEQUENCES],
+    /// For each access of the last loop that was checked in advance, the host pointer of its first trip.
+    pub(super) pointers: [*mut u8; MAX_SEQUENCES],
     /// The line table's epoch. A line whose mark is at least this is live and in the cache.
     pub(super) epoch: u32,
     /// The host's stack pointer below which compiled code makes no direct calls.
@@ -124,7 +123,7 @@ impl Default for JitContext {
             base: 0,
             replica: ReplicaView::default(),
             local_stores: LocalExtent::default(),
-            shifts: [0; MAX_SEQUENCES],
+            pointers: [null_mut(); MAX_SEQUENCES],
             epoch: 0,
             stack_limit: 0,
             warp: null_mut(),
@@ -204,20 +203,11 @@ impl JitContext {
             range.lane = warp.running() as u8;
         }
         self.result = trips.unwrap_or(0);
-        let shifted = if memory.is_replica() {
-            plan.accesses.len()
-        } else {
-            1
-        };
-        let addresses = &self.sequences[plan.integers.len()..][..shifted];
-        for (shift, &[addr, _]) in self
-            .shifts
-            .iter_mut()
-            .zip(addresses)
-            .filter(|_| trips.is_some())
-        {
-            let pointer = memory.pointer(addr.wrapping_sub(self.base) as usize);
-            *shift = (pointer as u64).wrapping_sub(addr);
+        if trips.is_some() {
+            let addresses = &self.sequences[plan.integers.len()..][..plan.accesses.len()];
+            for (pointer, &[addr, _]) in self.pointers.iter_mut().zip(addresses) {
+                *pointer = memory.pointer(addr.wrapping_sub(self.base) as usize);
+            }
         }
     }
 }

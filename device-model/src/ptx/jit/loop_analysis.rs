@@ -1,20 +1,25 @@
-//! Finds counted loops: loops of one block whose number of trips can be known on entry.
+//! Finds counted loops: loops of which it can be known on entry how many trips take their
+//! [usual path](super::loop_path).
 //!
 //! In `for (i = 0; i < n; i++) y[i] += x[j[i]]`, the counter and the addresses of `y[i]` and `j[i]`
 //! are *affine*: they change by the same step in each trip. So two trips' values predict them all,
 //! and those accesses can be checked as [ranges](super::ranges) before the loop runs. The access to
 //! `x` is not affine, and keeps its check. [`loops`](super::loops) emits the code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
 use super::context::MAX_SEQUENCES;
 use super::descriptor::AccessDescriptor;
+use super::loop_path::{Cycles, PathBlock};
 use super::ranges::LoopPlan;
+use super::registers::RegisterPlacement;
+use crate::ptx::arithmetic::evaluate;
 use crate::ptx::code::{
-    BlockId, EQUAL, FunctionCode, GREATER, Input, LESS, Op, Operation, Register, Stop, Terminator,
+    BlockId, EQUAL, FunctionCode, GREATER, Input, LESS, Op, Operation, Register, Terminator, U32,
 };
 
 /// How a value changes from trip to trip. Later variants are less predictable.
@@ -26,6 +31,9 @@ enum Evolution {
     Unknown,
 }
 
+/// The evolution of each register that a loop writes.
+type Evolutions = BTreeMap<Register, Evolution>;
+
 /// The part that an operation of the loop has in its [`LoopPlan`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OpRole {
@@ -36,89 +44,211 @@ pub(super) enum OpRole {
     WideningInduction,
     /// A load or store whose address is invariant or affine.
     StridedAccess,
-    /// The comparison that decides whether the loop goes on.
-    ExitTest,
+    /// A comparison of affine integers, on which a guard depends.
+    Test,
+}
+
+/// What decides a guard.
+#[derive(Clone, Copy)]
+pub(super) enum Condition {
+    /// The [`OpRole::Test`] with this index among the path's operations.
+    Test(usize),
+    /// A predicate that is the same in each trip.
+    Invariant(Register),
 }
 
 pub(super) struct CountedLoop {
     pub(super) head: BlockId,
-    /// The role of each operation of the block.
+    pub(super) path: Vec<PathBlock>,
+    /// The role of each operation of those blocks.
     pub(super) roles: Vec<OpRole>,
+    /// The condition of each guard on the path.
+    pub(super) conditions: Vec<Condition>,
+    /// Whether some values are predictable only if those of the first trip fit the later ones.
+    pub(super) carries_values: bool,
+}
+
+/// An operation on a path, and whether it is [conditional](PathBlock::is_conditional).
+type PathOp<'a> = (&'a Op, bool);
+
+fn ops_of<'a>(code: &'a FunctionCode, path: &[PathBlock]) -> Vec<PathOp<'a>> {
+    let of_block = |block: &PathBlock| {
+        let is_conditional = block.is_conditional;
+        let ops = code.blocks[block.id as usize].ops.iter();
+        ops.map(move |op| (op, is_conditional))
+    };
+    path.iter().flat_map(of_block).collect()
 }
 
 impl CountedLoop {
-    /// The counted loop whose only block is `head`, if there is one and it has a strided access.
-    /// `observed` says whether a probe is told of accesses.
-    pub(super) fn find(
-        code: &FunctionCode,
-        head: BlockId,
-        observed: bool,
-    ) -> Option<(Self, LoopPlan)> {
-        let block = &code.blocks[head as usize];
-        let Terminator::Branch(predicate, targets) = block.end else {
-            return None;
+    /// The loop as a counted one, if it is one and has a strided access. `observed` says whether a
+    /// probe is told of accesses.
+    pub(super) fn find(cycles: &Cycles, observed: bool) -> Option<(Self, LoopPlan)> {
+        let mut unpredictable = BTreeSet::new();
+        let counted = loop {
+            match Self::along(cycles, cycles.usual_path(&unpredictable)?) {
+                Ok(counted) => break counted,
+                Err(guard) => unpredictable.insert(guard),
+            };
         };
-        let [repeats_if_true, repeats_if_false] = targets.map(|id| {
-            let latch = &code.blocks[id as usize];
-            latch.end == Terminator::Pause(Stop::Loop, head) && latch.cost.0 == 0
-        });
-        if repeats_if_true == repeats_if_false {
-            return None;
-        }
-        let test = block
-            .ops
-            .iter()
-            .rposition(|op| op.written() == Some(predicate))?;
-        let Op::Compute {
-            operation: Operation::Compare(outcomes),
-            ty,
-            ..
-        } = block.ops[test]
-        else {
-            return None;
-        };
-        let roles = roles(code, &block.ops, test);
-        if roles[test] != OpRole::ExitTest {
-            return None;
-        }
-        let opposite_outcomes = !outcomes & (LESS | EQUAL | GREATER);
-        let mut plan = LoopPlan {
-            mode: code.mode,
-            instructions: block.cost.instructions(),
-            continues_on: if repeats_if_true {
-                outcomes
-            } else {
-                opposite_outcomes
-            },
-            integers: vec![ty; 2],
-            accesses: Vec::new(),
-        };
-        let mut has_other_accesses = false;
-        for (op, &role) in block.ops.iter().zip(&roles) {
-            match (*op, role) {
-                (Op::Compute { ty, .. }, OpRole::WideningInduction) => plan.integers.push(ty),
-                (Op::Load { ty, at, .. }, OpRole::StridedAccess) => {
-                    plan.accesses
-                        .push(AccessDescriptor::new(at, ty, Access::Read));
-                }
-                (Op::Store { ty, at, .. }, OpRole::StridedAccess) => {
-                    plan.accesses
-                        .push(AccessDescriptor::new(at, ty, Access::Write));
-                }
-                (Op::Load { .. } | Op::Store { .. }, _) => has_other_accesses = true,
-                _ => {}
-            }
-        }
+        let plan = counted.plan(cycles.code);
         if plan.accesses.is_empty() || plan.integers.len() + plan.accesses.len() > MAX_SEQUENCES {
             return None;
         }
         // A probe must see a store in its order with the accesses that no range describes.
-        let has_stores = block.ops.iter().any(|op| matches!(op, Op::Store { .. }));
-        if observed && has_stores && has_other_accesses {
-            return None;
-        }
-        Some((Self { head, roles }, plan))
+        let ops = ops_of(cycles.code, &counted.path)
+            .into_iter()
+            .map(|(op, _)| op);
+        let accesses =
+            Vec::from_iter(ops.filter(|op| matches!(op, Op::Load { .. } | Op::Store { .. })));
+        let has_stores = accesses.iter().any(|op| matches!(op, Op::Store { .. }));
+        let hides_order = observed && has_stores && accesses.len() > plan.accesses.len();
+        (!hides_order).then_some((counted, plan))
     }
+
+    /// Follows the values along `path`. Fails with the first guard that they do not predict.
+    fn along(cycles: &Cycles, path: Vec<PathBlock>) -> Result<Self, BlockId> {
+        let code = cycles.code;
+        let ops = ops_of(code, &path);
+        let mut evolutions = evolutions_at_start(code, &ops);
+        let carries_values = add_carried_values(code, &ops, &mut evolutions);
+        let (mut roles, mut conditions) = (Vec::new(), Vec::new());
+        // The index of the test that each predicate holds the result of.
+        let mut tests = BTreeMap::new();
+        for block in &path {
+            for op in &code.blocks[block.id as usize].ops {
+                let role = follow(code, (op, block.is_conditional), &mut evolutions);
+                if let Some(register) = op.written() {
+                    tests.insert(register, (role == OpRole::Test).then_some(roles.len()));
+                }
+                roles.push(role);
+            }
+            if let Terminator::Branch(predicate, _) = code.blocks[block.id as usize].end
+                && block.expected.is_some()
+            {
+                conditions.push(match (tests.get(&predicate), evolutions.get(&predicate)) {
+                    (Some(&Some(test)), _) => Condition::Test(test),
+                    (_, None | Some(Evolution::Invariant)) => Condition::Invariant(predicate),
+                    _ => return Err(block.id),
+                });
+            }
+        }
+        Ok(Self {
+            head: cycles.head,
+            path,
+            roles,
+            conditions,
+            carries_values,
+        })
+    }
+
+    /// For each strided access, the step of its address if that seems to be a constant. The loop's first
+    /// trips are tried on two arbitrary sets of inputs, so compiled code must test the answer.
+    pub(super) fn likely_strides(&self, code: &FunctionCode) -> Vec<Option<i64>> {
+        let ops = ops_of(code, &self.path);
+        let strides_for = |spacing: u64| {
+            let inputs = (0..code.registers.len() as u64).map(|index| 1 + index * spacing % 251);
+            let mut frame = Vec::from_iter(inputs);
+            let mut addresses_of_trip = || {
+                let mut addresses = Vec::new();
+                for (&(op, _), role) in ops.iter().zip(&self.roles) {
+                    let read = |input| match input {
+                        Input::Register(register) => frame[register as usize],
+                        Input::Constant(word) => word,
+                    };
+                    match (*op, role) {
+                        (Op::Load { at, .. } | Op::Store { at, .. }, OpRole::StridedAccess) => {
+                            addresses.push(read(at.base))
+                        }
+                        (
+                            Op::Compute {
+                                operation,
+                                ty,
+                                to,
+                                from,
+                            },
+                            OpRole::Induction | OpRole::WideningInduction,
+                        ) => frame[to as usize] = evaluate(operation, ty, from.map(read)),
+                        _ => {}
+                    }
+                }
+                addresses
+            };
+            let [_, second, third] = [(); 3].map(|()| addresses_of_trip());
+            (second.into_iter().zip(third)).map(|(second, third)| third.wrapping_sub(second) as i64)
+        };
+        let both = strides_for(37).zip(strides_for(101));
+        both.map(|(one, other)| (one == other).then_some(one))
+            .collect()
+    }
+
+    fn plan(&self, code: &FunctionCode) -> LoopPlan {
+        let costs = self.path.iter().map(|it| code.blocks[it.id as usize].cost);
+        let mut plan = LoopPlan {
+            mode: code.mode,
+            instructions: costs.map(|cost| cost.instructions()).sum(),
+            guards: Vec::new(),
+            integers: Vec::new(),
+            accesses: Vec::new(),
+        };
+        let ops = ops_of(code, &self.path);
+        let expectations = self.path.iter().filter_map(|block| block.expected);
+        for (condition, expected) in self.conditions.iter().zip(expectations) {
+            let (outcomes, ty) = match condition {
+                &Condition::Test(test) => match *ops[test].0 {
+                    Op::Compute {
+                        operation: Operation::Compare(outcomes),
+                        ty,
+                        ..
+                    } => (outcomes, ty),
+                    _ => unreachable!("a test is a comparison"),
+                },
+                // The predicate is compared with 0.
+                Condition::Invariant(_) => (GREATER, U32),
+            };
+            let opposite = !outcomes & (LESS | EQUAL | GREATER);
+            plan.guards.push(if expected { outcomes } else { opposite });
+            plan.integers.extend([ty; 2]);
+        }
+        for ((op, _), &role) in ops.into_iter().zip(&self.roles) {
+            match (*op, role) {
+                (Op::Compute { ty, .. }, OpRole::WideningInduction) => plan.integers.push(ty),
+                (Op::Load { ty, at, .. }, OpRole::StridedAccess) => {
+                    (plan.accesses).push(AccessDescriptor::new(at, ty, Access::Read));
+                }
+                (Op::Store { ty, at, .. }, OpRole::StridedAccess) => {
+                    (plan.accesses).push(AccessDescriptor::new(at, ty, Access::Write));
+                }
+                _ => {}
+            }
+        }
+        plan
+    }
+}
+
+/// The registers that an inner loop computes from what it loads, as it does `x + j[i]`. What it loads from
+/// an address that it does not change is left out, since that is mostly the start of an array.
+pub(super) fn gathered_registers(
+    code: &FunctionCode,
+    placement: &RegisterPlacement,
+) -> FixedBitSet {
+    let [mut changing, mut gathered] =
+        [(); 2].map(|()| FixedBitSet::with_capacity(code.registers.len()));
+    let in_loops = (placement.reverse_postorder.iter())
+        .filter(|&&id| placement.inner_loop[id as usize].is_some());
+    let ops = in_loops.flat_map(|&id| &code.blocks[id as usize].ops);
+    changing.extend(ops.clone().filter_map(Op::written).map(|it| it as usize));
+    for op in ops {
+        let sources = if let Op::Load { .. } = op {
+            &changing
+        } else {
+            &gathered
+        };
+        if op.read().any(|register| sources[register as usize]) {
+            gathered.extend(op.written().map(|it| it as usize));
+        }
+    }
+    gathered
 }
 
 fn is_integer(ty: Type) -> bool {
@@ -127,14 +257,15 @@ fn is_integer(ty: Type) -> bool {
 
 /// How each register that the loop writes changes, as seen at the start of a trip. A register is
 /// affine if it ends the trip as its own starting value plus something invariant.
-fn evolutions_at_start(code: &FunctionCode, ops: &[Op]) -> BTreeMap<Register, Evolution> {
+fn evolutions_at_start(code: &FunctionCode, ops: &[PathOp]) -> Evolutions {
     let mut bases = Bases::new();
-    for register in ops.iter().filter_map(Op::written) {
+    for register in ops.iter().filter_map(|(op, _)| op.written()) {
         bases.insert(register, Some(register));
     }
-    for op in ops {
+    for &(op, is_conditional) in ops {
         if let Some(register) = op.written() {
-            bases.insert(register, base_of_result(code, op, &bases));
+            let base = base_of_result(code, op, &bases).filter(|_| !is_conditional);
+            bases.insert(register, base);
         }
     }
     let mut evolutions = BTreeMap::new();
@@ -147,6 +278,35 @@ fn evolutions_at_start(code: &FunctionCode, ops: &[Op]) -> BTreeMap<Register, Ev
         evolutions.insert(register, evolution);
     }
     evolutions
+}
+
+/// Adds to `at_start` the registers that a trip reads as the one before has left them, if those values
+/// are predictable. The first trip may find others there. Returns whether there are any.
+fn add_carried_values(code: &FunctionCode, ops: &[PathOp], at_start: &mut Evolutions) -> bool {
+    let (mut at_end, mut written, mut carried) = (at_start.clone(), BTreeSet::new(), Vec::new());
+    for &(op, is_conditional) in ops {
+        carried.extend(op.read().filter(|register| !written.contains(register)));
+        written.extend(op.written());
+        follow(code, (op, is_conditional), &mut at_end);
+    }
+    let is_unknown = |of: &Evolutions, register| of.get(&register) == Some(&Evolution::Unknown);
+    carried.retain(|&register| is_unknown(at_start, register) && !is_unknown(&at_end, register));
+    at_start.extend(carried.iter().map(|register| (*register, at_end[register])));
+    !carried.is_empty()
+}
+
+/// Gives what an operation writes its evolution, and returns the operation's role.
+fn follow(
+    code: &FunctionCode,
+    (op, is_conditional): PathOp,
+    evolutions: &mut Evolutions,
+) -> OpRole {
+    let (evolution, role) = match is_conditional {
+        true => UNPREDICTABLE,
+        false => classify(code, op, evolutions),
+    };
+    evolutions.extend(op.written().map(|register| (register, evolution)));
+    role
 }
 
 /// For each register that the loop writes, its *base*: the register whose value at the start of the
@@ -180,32 +340,16 @@ fn base_of_result(code: &FunctionCode, op: &Op, bases: &Bases) -> Option<Registe
     }
 }
 
-/// The role of each of `ops`. `test` is the index of the one that sets the branch's predicate.
-fn roles(code: &FunctionCode, ops: &[Op], test: usize) -> Vec<OpRole> {
-    let mut evolutions = evolutions_at_start(code, ops);
-    let mut roles = Vec::new();
-    for (index, op) in ops.iter().enumerate() {
-        let (evolution, role) = classify(code, op, index == test, &evolutions);
-        if let Some(register) = op.written() {
-            evolutions.insert(register, evolution);
-        }
-        roles.push(role);
-    }
-    roles
-}
-
 /// The evolution of what `op` writes, and the role of `op`.
-fn classify(
-    code: &FunctionCode,
-    op: &Op,
-    is_test: bool,
-    evolutions: &BTreeMap<Register, Evolution>,
-) -> (Evolution, OpRole) {
+fn classify(code: &FunctionCode, op: &Op, evolutions: &Evolutions) -> (Evolution, OpRole) {
     let evolution_of = |input| match input {
         Input::Register(register) => *evolutions.get(&register).unwrap_or(&Evolution::Invariant),
         Input::Constant(_) => Evolution::Invariant,
     };
     match *op {
+        Op::Compute { from, .. } if from.map(evolution_of) == [Evolution::Invariant; 3] => {
+            (Evolution::Invariant, OpRole::Induction)
+        }
         Op::Compute {
             operation,
             ty,
@@ -218,8 +362,8 @@ fn classify(
                 code.registers[to as usize].bits() == operation.result_type(ty).bits();
             if a.max(b) == Evolution::Unknown {
                 UNPREDICTABLE
-            } else if is_test && matches!(operation, Operation::Compare(_)) {
-                (Evolution::Unknown, OpRole::ExitTest)
+            } else if matches!(operation, Operation::Compare(_)) {
+                (Evolution::Unknown, OpRole::Test)
             } else if fills_register {
                 evolution_of_result(operation, ty, a, b)
             } else {

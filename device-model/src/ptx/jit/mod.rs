@@ -9,7 +9,7 @@
 //! | [`registers`], [`values`] | Keep PTX registers out of the frame between stops |
 //! | [`operations`], [`accesses`] | Compile arithmetic, and loads and stores with their checks |
 //! | [`stops`], [`lanes`] | Compile stops, direct calls, and the switch to a warp's next lane |
-//! | [`loop_analysis`], [`loops`], [`ranges`] | Check a counted loop's accesses as ranges |
+//! | [`loop_path`], [`loop_analysis`], [`loops`], [`ranges`] | Check a counted loop's accesses as ranges |
 //! | [`context`], [`descriptor`], [`stubs`] | Let compiled code call back into Rust |
 //! | [`backend`] | Owns Cranelift and the executable memory |
 
@@ -19,6 +19,7 @@ mod context;
 mod descriptor;
 mod lanes;
 mod loop_analysis;
+mod loop_path;
 mod loops;
 pub(super) mod operations;
 mod ranges;
@@ -63,11 +64,21 @@ const NATIVE_STACK: usize = 128 << 10;
 /// A function misses the modelled cache often if it does so once in this many instructions.
 const INSTRUCTIONS_PER_MISS: u64 = 64;
 
-#[derive(Clone, Copy, Default)]
+/// What the interpreter has run of a function.
+#[derive(Clone, Default)]
 struct Hotness {
     instructions: u64,
     /// The memory traffic of those.
     bytes: u64,
+    /// How often each block has been left for its first successor, and for its second.
+    branches: Vec<[u32; 2]>,
+}
+
+impl Hotness {
+    fn branches(&mut self, code: &FunctionCode) -> &mut [[u32; 2]] {
+        self.branches.resize(code.blocks.len(), [0; 2]);
+        &mut self.branches
+    }
 }
 
 /// The compiled functions of one image in one memory.
@@ -124,6 +135,11 @@ impl Jit {
         }
     }
 
+    /// Where the interpreter counts the branches of a function, unless that has been compiled.
+    pub(super) fn branches(&mut self, code: &FunctionCode) -> Option<&mut [[u32; 2]]> {
+        Some(self.hotness[code.variant].as_mut()?.branches(code))
+    }
+
     /// Whether a variant has compiled code. Compiles the variant first if it has become hot.
     /// `share` is the words of each lane's frames.
     #[inline]
@@ -160,15 +176,8 @@ impl Jit {
     fn compile_if_hot(&mut self, program: &Program, code: &FunctionCode, memory: &Memory) -> bool {
         let cost = (code.length as u64 + OVERHEAD) * self.cost_of_compiling;
         let is_hot = |hotness: &mut Hotness| hotness.instructions >= cost;
-        let Some(Hotness {
-            instructions,
-            bytes,
-        }) = self.hotness[code.variant].take_if(is_hot)
-        else {
-            return false;
-        };
-        let misses_often = bytes / LINE as u64 * INSTRUCTIONS_PER_MISS > instructions;
-        self.compile(program, code, memory, misses_often).is_some()
+        let hotness = self.hotness[code.variant].take_if(is_hot);
+        hotness.is_some_and(|hotness| self.compile(program, code, memory, hotness).is_some())
     }
 
     /// Compiles a variant. That fails for a huge function, or where the system forbids executable
@@ -179,7 +188,7 @@ impl Jit {
         program: &Program,
         code: &FunctionCode,
         memory: &Memory,
-        misses_often: bool,
+        mut hotness: Hotness,
     ) -> Option<()> {
         let observed = self.subscription.scope.addresses(memory);
         let context = &raw mut *self.context as i64;
@@ -205,10 +214,12 @@ impl Jit {
             observed,
             subscription: self.subscription,
             functions: program.layout.functions,
-            misses_often,
+            misses_often: hotness.bytes / LINE as u64 * INSTRUCTIONS_PER_MISS
+                > hotness.instructions,
             in_library: program.is_library(code.variant / LaneMode::COUNT),
         };
-        let (address, plans) = translate::compile(backend, code, &environment)?;
+        let (address, plans) =
+            translate::compile(backend, code, &environment, hotness.branches(code))?;
         self.plans.push(plans);
         self.call_targets[code.variant] = CallTarget::new(address, code);
         Some(())

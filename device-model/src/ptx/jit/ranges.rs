@@ -25,12 +25,11 @@ pub(super) const MAX_LOOP_STORES: usize = 1 << 14;
 /// integers, then the addresses of the accesses.
 pub(super) struct LoopPlan {
     pub(super) mode: LaneMode,
-    /// The instructions in one trip.
+    /// The most instructions in one trip.
     pub(super) instructions: u64,
-    /// The outcomes of comparing the first two integers after which another trip follows.
-    pub(super) continues_on: u8,
-
-    /// The types of the exit test's two operands, and then of the integers that are widened. None
+    /// For each guard, the outcomes of comparing its two integers on which a trip keeps to the path.
+    pub(super) guards: Vec<u8>,
+    /// The types of each guard's two integers, and then of the integers that are widened. None
     /// of them may wrap around in the trips that are checked together.
     pub(super) integers: Vec<Type>,
     pub(super) accesses: Vec<AccessDescriptor>,
@@ -77,7 +76,12 @@ impl LoopPlan {
             .quantum()
             .saturating_sub(counts.instructions())
             .div_ceil(self.instructions);
-        let mut trips = in_quantum.min(self.trips([integers[0], integers[1]]));
+        let guards = self.guards.iter().zip(self.integers.chunks(2));
+        let until_failures =
+            (guards.zip(integers.as_chunks().0)).map(|((&continues_on, types), &compared)| {
+                trips_until_failure(continues_on, types[0], compared)
+            });
+        let mut trips = until_failures.fold(in_quantum, u64::min);
         for (&ty, &words) in self.integers.iter().zip(integers) {
             trips = before_wrapping(ty, words, trips);
         }
@@ -117,32 +121,34 @@ impl LoopPlan {
         }
         Some(trips)
     }
+}
 
-    /// The number of trips up to and including the one whose test fails, if nothing wraps around.
-    /// `u64::MAX` if the test never fails.
-    ///
-    /// The difference of the compared values is affine too. With `i < 10`, and `i` = 1, 2, ... at
-    /// the test, the difference starts at -9 and reaches 0 after 9 steps, so there are 10 trips.
-    fn trips(&self, compared: [[u64; 2]; 2]) -> u64 {
-        let [left, right] = compared.map(|words| progression(self.integers[0], words));
-        let difference = left.0 - right.0;
-        let step = left.1 - right.1;
-        let continues_on = |order| outcome_is_among(self.continues_on, Some(order)) == 1;
-        let (now, eventually) = (difference.cmp(&0), step.cmp(&0));
-        if !continues_on(now) {
-            return 1;
-        } else if step == 0 || now == eventually {
-            return u64::MAX;
-        }
-        let (distance, step) = (difference.unsigned_abs(), step.unsigned_abs());
-        let before_crossing = (distance / step) as u64;
-        if distance % step == 0 && !continues_on(Ordering::Equal) {
-            before_crossing.saturating_add(1)
-        } else if continues_on(eventually) {
-            u64::MAX
-        } else {
-            before_crossing.saturating_add(2)
-        }
+/// The number of trips up to and including the one whose test fails, if nothing wraps around.
+/// `u64::MAX` if the test never fails.
+///
+/// The difference of the compared values is affine too. With `i < 10`, and `i` = 1, 2, ... at
+/// the test, the difference starts at -9 and reaches 0 after 9 steps, so there are 10 trips.
+fn trips_until_failure(continues_on: u8, ty: Type, compared: [[u64; 2]; 2]) -> u64 {
+    let [left, right] = compared.map(|words| progression(ty, words));
+    let difference = left.0 - right.0;
+    let step = left.1 - right.1;
+    let continues_on = |order| outcome_is_among(continues_on, Some(order)) == 1;
+    let (now, eventually) = (difference.cmp(&0), step.cmp(&0));
+    if !continues_on(now) {
+        return 1;
+    } else if step == 0 || now == eventually {
+        return u64::MAX;
+    }
+    let [Ok(distance), Ok(step)] = [difference, step].map(|it| u64::try_from(it.abs())) else {
+        return 1;
+    };
+    let before_crossing = distance / step;
+    if distance % step == 0 && !continues_on(Ordering::Equal) {
+        before_crossing.saturating_add(1)
+    } else if continues_on(eventually) {
+        u64::MAX
+    } else {
+        before_crossing.saturating_add(2)
     }
 }
 

@@ -15,22 +15,25 @@ use crate::ptx::code::{BasicBlock, BlockId, FunctionCode, Liveness, Stop, Termin
 pub(super) struct RegisterPlacement {
     /// The blocks that can be reached, each before its successors except at a [`Stop::Loop`].
     pub(super) reverse_postorder: Vec<BlockId>,
+    pub(super) predecessors: Vec<Vec<usize>>,
     /// The registers that are needed at the block's start.
     pub(super) live: Vec<FixedBitSet>,
     /// The registers that may be newer than the frame at the block's start.
-    dirty_at_start: Vec<FixedBitSet>,
+    pub(super) dirty_at_start: Vec<FixedBitSet>,
     /// The registers that are in variables at the block's start.
     pub(super) held: Vec<FixedBitSet>,
     /// The registers that are needed after the block, and may be newer than the frame there.
     pub(super) dirty_at_end: Vec<FixedBitSet>,
     /// The registers that the block reads before it writes them.
     pub(super) used: Vec<FixedBitSet>,
+    /// The head of the block's loop, if that has neither another loop nor a stop inside.
+    pub(super) inner_loop: Vec<Option<BlockId>>,
 }
 
 /// Whether `block` ends in a stop, beyond which no register stays held. A [`Stop::Loop`] rarely
 /// stops, so it does not count and a loop keeps its registers. When a loop does stop, the cold path
 /// that `close_loop` in `stops.rs` builds saves the dirty registers.
-fn ends_in_full_stop(block: &BasicBlock) -> bool {
+pub(super) fn ends_in_full_stop(block: &BasicBlock) -> bool {
     !matches!(
         block.end,
         Terminator::Jump(_) | Terminator::Branch(..) | Terminator::Pause(Stop::Loop, _)
@@ -38,7 +41,7 @@ fn ends_in_full_stop(block: &BasicBlock) -> bool {
 }
 
 /// Whether `block` is the back edge of a loop.
-fn is_latch(block: &BasicBlock) -> bool {
+pub(super) fn is_latch(block: &BasicBlock) -> bool {
     matches!(block.end, Terminator::Pause(Stop::Loop, _))
 }
 
@@ -56,17 +59,26 @@ impl RegisterPlacement {
         let sets = || vec![FixedBitSet::with_capacity(code.registers.len()); code.blocks.len()];
         let mut placement = Self {
             reverse_postorder,
+            predecessors: Vec::new(),
             live,
             dirty_at_start: sets(),
             held: sets(),
             dirty_at_end: sets(),
             used,
+            inner_loop: vec![None; code.blocks.len()],
         };
         placement.find_dirty(code, &written, &needed_after, &predecessors);
         // A dirty register has no other home than its variable.
         placement.held.clone_from(&placement.dirty_at_start);
         placement.find_held(code, &written, &predecessors);
+        placement.predecessors = predecessors;
         Some(placement)
+    }
+
+    /// The heads of the inner loops.
+    pub(super) fn inner_heads(&self) -> impl Iterator<Item = BlockId> {
+        let heads = (0..).zip(&self.inner_loop);
+        heads.filter_map(|(id, &head)| head.filter(|&head| head == id))
     }
 
     /// The dirty registers to write back on the way into a loop that does not change them.
@@ -122,7 +134,12 @@ impl RegisterPlacement {
                 .any(|&before| ends_in_full_stop(&code.blocks[before]));
             let mut wanted = self.live[id].clone();
             if !latches.is_empty() {
-                wanted &= self.used_in_loop(code, id, &latches, predecessors);
+                let mut used = FixedBitSet::with_capacity(code.registers.len());
+                for member in inner_loop(code, id, &latches, predecessors).ones() {
+                    used.union_with(&self.used[member]);
+                    self.inner_loop[member] = Some(id as BlockId);
+                }
+                wanted &= used;
             } else if id == 0 || follows_stop {
                 wanted.clear();
             } else {
@@ -134,33 +151,26 @@ impl RegisterPlacement {
             self.held[id].union_with(&wanted);
         }
     }
+}
 
-    /// The registers that the loop at `head` reads, found by walking back from its latches. Empty
-    /// for a loop that has another loop or a stop inside.
-    fn used_in_loop(
-        &self,
-        code: &FunctionCode,
-        head: usize,
-        latches: &[usize],
-        predecessors: &[Vec<usize>],
-    ) -> FixedBitSet {
-        let mut used = self.used[head].clone();
-        let mut seen = FixedBitSet::with_capacity(code.blocks.len());
-        seen.insert(head);
-        let mut waiting: Vec<usize> = latches
-            .iter()
-            .flat_map(|&latch| &predecessors[latch])
-            .copied()
-            .collect();
-        while let Some(id) = waiting.pop() {
-            if matches!(code.blocks[id].end, Terminator::Pause(..)) {
-                used.clear();
-                break;
-            } else if !seen.put(id) {
-                used.union_with(&self.used[id]);
-                waiting.extend(&predecessors[id]);
-            }
+/// The blocks of the loop at `head` other than its latches, found by walking back from those. Empty
+/// for a loop that has another loop or a stop inside.
+fn inner_loop(
+    code: &FunctionCode,
+    head: usize,
+    latches: &[usize],
+    predecessors: &[Vec<usize>],
+) -> FixedBitSet {
+    let mut members = FixedBitSet::with_capacity(code.blocks.len());
+    members.insert(head);
+    let before_latches = latches.iter().flat_map(|&latch| &predecessors[latch]);
+    let mut waiting = Vec::from_iter(before_latches.copied());
+    while let Some(id) = waiting.pop() {
+        if matches!(code.blocks[id].end, Terminator::Pause(..)) {
+            return FixedBitSet::new();
+        } else if !members.put(id) {
+            waiting.extend(&predecessors[id]);
         }
-        used
     }
+    members
 }

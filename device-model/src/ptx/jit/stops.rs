@@ -108,9 +108,8 @@ impl Translator<'_, '_> {
         let spent = self.quantum_is_used_up();
         let stop = self.b.cold_block();
         self.hold_for(head);
-        self.b
-            .ins()
-            .brif(spent, stop, &[], self.blocks[head as usize], &[]);
+        self.b.branch_if(spent, stop);
+        self.repeat_loop(head);
         self.b.seal_block(stop);
         self.b.switch_to_block(stop);
         self.save(id);

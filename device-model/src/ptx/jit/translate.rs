@@ -13,12 +13,15 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, JumpTableData};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
+use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 use micsim_sim_core::DeviceRange;
 
 use super::backend::{Backend, BuilderExt, signature};
 use super::context::{FAULTED, JitContext, Sizes};
-use super::loop_analysis::CountedLoop;
+use super::loop_analysis::{CountedLoop, gathered_registers};
+use super::loop_path::Cycles;
+use super::loops::LoopEntry;
 use super::operations::{self, machine_type};
 use super::ranges::LoopPlan;
 use super::registers::RegisterPlacement;
@@ -51,20 +54,21 @@ pub(super) struct CompileEnvironment {
     pub(super) in_library: bool,
 }
 
-/// Compiles a function. Returns its code, and the loop plans that must live as long as the code.
+/// Compiles a function for the `branches` that it has taken. Returns its code, and the loop plans that must live as long as the code.
 pub(super) fn compile(
     backend: &mut Backend,
     code: &FunctionCode,
     environment: &CompileEnvironment,
+    branches: &[[u32; 2]],
 ) -> Option<(NonNull<u8>, Box<[LoopPlan]>)> {
     let placement = RegisterPlacement::new(code)?;
     let mut loops = Vec::new();
     let mut plans = Vec::new();
     // Host addresses with equal steps between them need not have those after their translation.
     if !environment.subscription.program_order && environment.sizes.host_shifts.is_none() {
-        for &id in &placement.reverse_postorder {
+        for cycles in Cycles::all(code, &placement, branches) {
             if let Some((counted, plan)) =
-                CountedLoop::find(code, id, environment.observed.is_some())
+                CountedLoop::find(&cycles, environment.observed.is_some())
             {
                 loops.push(counted);
                 plans.push(plan);
@@ -78,9 +82,7 @@ pub(super) fn compile(
         let mut translator =
             Translator::new(b, code, &placement, environment, convention, parameters);
         for counted in &loops {
-            translator
-                .loop_entries
-                .insert(counted.head, translator.b.create_block());
+            translator.declare_entry(counted);
         }
         translator.dispatch();
         for &id in &placement.reverse_postorder {
@@ -109,6 +111,40 @@ pub(super) fn field_offset(field: LaneField) -> usize {
     offset_of!(Lane, fields) + word_offset(field as u32)
 }
 
+/// The fields of the [`JitContext`] that every check of an access reads.
+#[derive(Clone, Copy)]
+pub(super) struct CheckValues<T> {
+    pub(super) region: T,
+    pub(super) table: T,
+    pub(super) base: T,
+    pub(super) epoch: T,
+}
+
+impl CheckValues<(ir::Type, usize)> {
+    const FIELDS: Self = Self {
+        region: (I64, offset_of!(JitContext, region)),
+        table: (I64, offset_of!(JitContext, table)),
+        base: (I64, offset_of!(JitContext, base)),
+        epoch: (I32, offset_of!(JitContext, epoch)),
+    };
+}
+
+impl<T> CheckValues<T> {
+    fn map<U>(self, each: impl FnMut(T) -> U) -> CheckValues<U> {
+        let [region, table, base, epoch] = self.into_array().map(each);
+        CheckValues {
+            region,
+            table,
+            base,
+            epoch,
+        }
+    }
+
+    fn into_array(self) -> [T; 4] {
+        [self.region, self.table, self.base, self.epoch]
+    }
+}
+
 /// The state of translating one function.
 pub(super) struct Translator<'a, 'f> {
     pub(super) b: &'a mut FunctionBuilder<'f>,
@@ -120,8 +156,11 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) blocks: Vec<ir::Block>,
     /// For each block that ends in a stop, the code that resumes a lane that stands there.
     pub(super) resumes: BTreeMap<BlockId, ir::Block>,
-    /// For the block of each counted loop, the code through which the loop is entered.
-    pub(super) loop_entries: BTreeMap<BlockId, ir::Block>,
+    /// For the head of each inner loop, the only code from which the loop is entered. The values that
+    /// the loop does not change are then no parameters of its head.
+    preheaders: BTreeMap<BlockId, ir::Block>,
+    /// By the head of each counted loop.
+    pub(super) loop_entries: BTreeMap<BlockId, LoopEntry>,
     /// The code that switches to the next lane, for each [wait set](super::lanes).
     pub(super) lane_switches: BTreeMap<Option<usize>, ir::Block>,
     /// The code that resumes the lane wherever its frame stands.
@@ -131,14 +170,15 @@ pub(super) struct Translator<'a, 'f> {
     /// The pointer to the running [`Lane`]. This and `frame` change when the code switches lanes.
     pub(super) lane: Variable,
     pub(super) frame: Variable,
-    /// The host pointer to the device's memory.
-    pub(super) region: ir::Value,
-    /// The host pointer to the line table.
-    pub(super) table: ir::Value,
-    /// The address of the region on the device. It is loaded once, since Cranelift would build a
-    /// constant anew in each block.
-    pub(super) base: ir::Value,
-    pub(super) epoch: ir::Value,
+    /// The values of the context that every check reads, as loaded at the function's start.
+    check_values: CheckValues<ir::Value>,
+    /// The same, as loaded again before each inner loop. Cranelift keeps a value in a register
+    /// throughout a loop only if the value does not live far beyond that loop.
+    check_values_of_loop: CheckValues<Variable>,
+    /// Whether the code that is being emitted uses those.
+    pub(super) is_in_loop: bool,
+    /// The registers whose values derive from a load in their inner loop.
+    pub(super) gathered: FixedBitSet,
     /// The running lane's packed counts, which are stored to the lane only at stops.
     pub(super) counts: Variable,
     /// The variable of each register that some block holds.
@@ -159,10 +199,12 @@ impl<'a, 'f> Translator<'a, 'f> {
         parameters: &[ir::Value],
     ) -> Self {
         let context = b.word(environment.context);
-        let region = b.get(I64, context, offset_of!(JitContext, region));
-        let table = b.get(I64, context, offset_of!(JitContext, table));
-        let base = b.get(I64, context, offset_of!(JitContext, base));
-        let epoch = b.get(I32, context, offset_of!(JitContext, epoch));
+        let check_values = CheckValues::FIELDS.map(|(ty, offset)| b.get(ty, context, offset));
+        let check_values_of_loop = check_values.map(|value| {
+            let variable = b.declare_var(b.func.dfg.value_type(value));
+            b.def_var(variable, value);
+            variable
+        });
         let dispatch = b.create_block();
         let [lane, frame] = [0, 1].map(|index| {
             let variable = b.declare_var(I64);
@@ -170,6 +212,9 @@ impl<'a, 'f> Translator<'a, 'f> {
             variable
         });
         b.ins().jump(dispatch, &[]);
+        let preheaders = (placement.inner_heads())
+            .map(|id| (id, b.create_block()))
+            .collect();
         let pauses = placement
             .reverse_postorder
             .iter()
@@ -192,11 +237,34 @@ impl<'a, 'f> Translator<'a, 'f> {
             dispatch,
             lane,
             frame,
-            region,
-            table,
-            base,
-            epoch,
+            check_values,
+            check_values_of_loop,
+            is_in_loop: false,
+            gathered: gathered_registers(code, placement),
+            preheaders,
         }
+    }
+
+    pub(super) fn check_values(&mut self) -> CheckValues<ir::Value> {
+        match self.is_in_loop {
+            true => self.check_values_of_loop.map(|it| self.b.use_var(it)),
+            false => self.check_values,
+        }
+    }
+
+    pub(super) fn load_check_values_of_loop(&mut self) {
+        let context = self.b.word(self.environment.context);
+        let variables = self.check_values_of_loop.into_array();
+        for (variable, (ty, offset)) in variables.into_iter().zip(CheckValues::FIELDS.into_array())
+        {
+            let value = self.b.get(ty, context, offset);
+            self.b.def_var(variable, value);
+        }
+    }
+
+    /// The code through which a block is entered from outside its inner loop, if it heads one.
+    pub(super) fn entrance(&self, id: BlockId) -> ir::Block {
+        *(self.preheaders.get(&id)).unwrap_or(&self.blocks[id as usize])
     }
 
     /// Emits the jump to where the frame stands. That is most often its start, which is tested
@@ -258,12 +326,19 @@ impl<'a, 'f> Translator<'a, 'f> {
     pub(super) fn begin(&mut self, block: ir::Block, holding: Option<BlockId>) {
         self.b.switch_to_block(block);
         self.current = holding;
+        self.is_in_loop =
+            holding.is_some_and(|id| self.placement.inner_loop[id as usize].is_some());
         self.values.clear();
     }
 
     /// Translates a block. Block 0 has no operations and is never jumped to, so only its stop
     /// matters.
     fn block(&mut self, id: BlockId) {
+        if let Some(&preheader) = self.preheaders.get(&id) {
+            self.b.switch_to_block(preheader);
+            self.load_check_values_of_loop();
+            self.b.ins().jump(self.blocks[id as usize], &[]);
+        }
         if id != 0 {
             self.begin(self.blocks[id as usize], Some(id));
             let cost = self.cost(id);
@@ -331,21 +406,19 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// Jumps to a block, or to its entry if it is a counted loop.
     pub(super) fn go_to(&mut self, id: BlockId) {
         self.hold_for(id);
-        self.b.ins().jump(
-            *self
-                .loop_entries
-                .get(&id)
-                .unwrap_or(&self.blocks[id as usize]),
-            &[],
-        );
+        let counted = self.loop_entries.get(&id).map(|entry| entry.first);
+        let target = counted.unwrap_or(self.entrance(id));
+        self.b.ins().jump(target, &[]);
     }
 
-    /// Translates an operation. If one of [`JitContext::shifts`] is given, the operation's access has been
-    /// checked already.
-    pub(super) fn op(&mut self, op: &Op, shift: Option<ir::Value>) {
-        let pointer = |this: &mut Self, at: Address, ty: Type, stored| match shift {
+    /// Translates an operation. An access that has been checked already comes with its host pointer.
+    pub(super) fn op(&mut self, op: &Op, prechecked: Option<ir::Value>) {
+        let pointer = |this: &mut Self, at: Address, ty: Type, stored| match prechecked {
             None => this.checked_pointer(at, ty, stored),
-            Some(shift) => this.unchecked_pointer(at, ty, stored, shift),
+            Some(pointer) => {
+                this.note_prechecked(pointer, ty, stored);
+                pointer
+            }
         };
         match *op {
             Op::Compute {

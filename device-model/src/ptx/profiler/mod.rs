@@ -15,7 +15,8 @@
 //! | [`scale_up`] | Scales the sample up to the launch |
 //!
 //! Programs launch the same kernel thousands of times. So a launch that counts as many issues and
-//! bytes as two earlier ones gets their profile, and only some such launches are sampled again.
+//! bytes as an earlier one gets its profile, and only some such launches are sampled again. For the
+//! first of them, [`landmarks`] finds which arrays are still in a cache.
 
 mod arrays;
 mod atomics;
@@ -23,6 +24,7 @@ mod compiled;
 mod control_flow;
 mod dataflow;
 mod histogram;
+mod landmarks;
 mod lockstep;
 mod machine_code;
 mod request;
@@ -44,6 +46,7 @@ use super::program::Program;
 use crate::memory::Memory;
 use arrays::{RecentArrays, Touched};
 use compiled::{CompiledFunctions, CompiledProgram};
+use landmarks::Landmark;
 pub(crate) use sampler::Sampler;
 use sampler::{INSTRUCTIONS_PER_EFFORT, Precedents, Signature};
 use spaces::Spaces;
@@ -60,8 +63,8 @@ const EFFORT_OF_STUDY: i64 = 20 << 10;
 
 /// How many times less often a kernel is sampled after each sample in a row that has shown nothing
 /// new, and at the most.
-const RARER: i64 = 4;
-const RAREST: i64 = 64;
+const RARER: i64 = 16;
+const RAREST: i64 = 256;
 
 /// How many profiles are kept for each kernel.
 const PROFILES_KEPT: usize = 16;
@@ -73,6 +76,8 @@ struct Studied {
     launch: Signature,
     profile: Arc<KernelProfile>,
     touched: Vec<Touched>,
+    landmarks: Option<Vec<Landmark>>,
+    effort: i64,
     /// Whether a launch like it came before, so that this one found the caches as the next will.
     is_repeat: bool,
 }
@@ -97,6 +102,48 @@ impl KernelHistory {
             ALIKE
         }
     }
+
+    /// The launches whose profiles could serve for the next one of `geometry`.
+    fn precedents(&self, geometry: Geometry) -> Option<Precedents> {
+        let among = |serves: &dyn Fn(&Studied) -> bool, need_landmarks| {
+            let same_shape = self.studied.iter().filter(|it| it.geometry == geometry);
+            let first_teams = same_shape.filter(|it| serves(it)).map(|it| it.first_team);
+            let first_teams = Vec::from_iter(first_teams);
+            (!self.is_stale && !first_teams.is_empty()).then_some(Precedents {
+                first_teams,
+                tolerance: self.tolerance(),
+                need_landmarks,
+            })
+        };
+        match among(&|studied| studied.is_repeat || self.credit < 0, false) {
+            Some(repeats) => (self.credit < self.next_check).then_some(repeats),
+            None => among(&|studied| studied.landmarks.is_some(), true),
+        }
+    }
+
+    /// Pays for a sample of this `effort`, and decides when the next is due.
+    fn pay(&mut self, effort: i64, has_shown_news: bool) {
+        self.credit -= effort.max(self.next_check.min(self.credit));
+        match has_shown_news {
+            true => self.next_check = effort,
+            false => self.put_off_check(effort),
+        }
+    }
+
+    fn put_off_check(&mut self, effort: i64) {
+        self.next_check = (RARER * effort.max(self.next_check)).min(RAREST * effort);
+    }
+}
+
+impl Studied {
+    /// Becomes the study of a launch like this one, whose first team `sampler` has followed.
+    fn repeat(&mut self, sampler: &Sampler, spaces: &Spaces, recent: &RecentArrays) -> Option<()> {
+        let (landmarks, first_team) = (self.landmarks.take()?, sampler.sampled_first_team()?);
+        let (profile, touched) =
+            landmarks::repeated_profile(&self.profile, &landmarks, first_team, spaces, recent)?;
+        (self.profile, self.touched, self.is_repeat) = (Arc::new(profile), touched, true);
+        Some(())
+    }
 }
 
 /// The profiler of one image.
@@ -111,20 +158,7 @@ impl Profiler {
     /// The probe for the next launch of the kernel number `kernel`.
     pub(super) fn sampler(&self, kernel: usize, geometry: Geometry) -> Sampler {
         let history = self.kernels.get(&kernel);
-        let may_skip =
-            |history: &&KernelHistory| !history.is_stale && history.credit < history.next_check;
-        let precedents = history.filter(may_skip).and_then(|history| {
-            let repeats = history
-                .studied
-                .iter()
-                .filter(|studied| studied.is_repeat || history.credit < 0);
-            let same_shape = repeats.filter(|studied| studied.geometry == geometry);
-            let first_teams = Vec::from_iter(same_shape.map(|studied| studied.first_team));
-            (!first_teams.is_empty()).then_some(Precedents {
-                first_teams,
-                tolerance: history.tolerance(),
-            })
-        });
+        let precedents = history.and_then(|history| history.precedents(geometry));
         Sampler::new(geometry.teams, precedents)
     }
 
@@ -160,8 +194,15 @@ impl Profiler {
         let nearest = differences.min_by(|a, b| a.1.total_cmp(&b.1));
         let alike = nearest.filter(|&(_, difference)| difference <= history.tolerance());
 
-        if sampler.sample.is_empty() {
+        if sampler.has_precedent() {
             history.is_stale = alike.is_none();
+            if let Some((index, _)) = alike.filter(|_| !sampler.sample.is_empty()) {
+                let (studied, spaces) = (&mut history.studied[index], Spaces::new(program, memory));
+                let effort = studied.effort;
+                if studied.repeat(sampler, &spaces, &self.recent).is_some() {
+                    history.put_off_check(effort);
+                }
+            }
             let studied = &history.studied[nearest?.0];
             self.recent.add_launch(&studied.touched);
             return Some(if studied.launch.issues == launch.issues {
@@ -177,18 +218,17 @@ impl Profiler {
             functions: &mut self.functions,
         };
         let spaces = Spaces::new(program, memory);
-        let (profile, touched) =
+        let (profile, arrays) =
             scale_up::profile(sampler, work, &mut compiled, &spaces, &self.recent);
+        // The only team of a launch is its whole sample, so landmarks would spare nothing.
+        let first_team = sampler.sampled_first_team().filter(|_| geometry.teams > 1);
+        let landmarks = first_team.and_then(|team| Landmark::of_all(&arrays, team, &spaces));
+        let touched = Vec::from_iter(arrays.into_iter().flatten());
         let profile = Arc::new(profile);
         self.recent.add_launch(&touched);
         history.is_stale = false;
         let effort = sampler.effort() as i64 + EFFORT_OF_STUDY;
-        history.credit -= effort.max(history.next_check.min(history.credit));
-        history.next_check = if alike.is_some() {
-            (RARER * effort.max(history.next_check)).min(RAREST * effort)
-        } else {
-            effort
-        };
+        history.pay(effort, alike.is_none());
         if let Some((index, _)) = alike {
             history.studied.remove(index);
         } else if history.studied.len() == PROFILES_KEPT {
@@ -200,6 +240,8 @@ impl Profiler {
             launch,
             profile: profile.clone(),
             touched,
+            landmarks,
+            effort,
             is_repeat: alike.is_some(),
         });
         Some(profile)

@@ -125,6 +125,8 @@ pub(super) struct Precedents {
     pub(super) first_teams: Vec<Signature>,
     /// How far this launch's first team may differ from one of those.
     pub(super) tolerance: f64,
+    /// Whether the first team is followed all the same, for its [landmarks](super::landmarks).
+    pub(super) need_landmarks: bool,
 }
 
 /// The probe of one launch.
@@ -162,6 +164,16 @@ impl Sampler {
             squared_issues: 0.0,
             heap_calls: 0,
         }
+    }
+
+    /// Whether the launch has proved to be like an earlier one, and so has no sample to be studied.
+    pub(super) fn has_precedent(&self) -> bool {
+        self.precedents.is_some() || self.sample.is_empty()
+    }
+
+    /// The launch's first team, if it was followed.
+    pub(super) fn sampled_first_team(&self) -> Option<&SampledTeam> {
+        self.sample.first().filter(|team| team.number == 0)
     }
 
     /// The effort that the sample took.
@@ -237,7 +249,7 @@ impl Probe for Sampler {
     }
 
     fn follows_turn(&mut self, index: usize, issues: u64) -> bool {
-        if let Some(precedents) = &self.precedents {
+        if let Some(precedents) = self.precedents.as_ref().filter(|it| !it.need_landmarks) {
             // A launch of few teams cannot wait for the end of the first to prove unlike the others.
             let longest = precedents.first_teams.iter().map(|team| team.issues).max();
             if issues <= 2 * longest.unwrap_or(0) || self.teams > 1 {

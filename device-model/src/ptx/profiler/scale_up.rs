@@ -52,14 +52,14 @@ fn represented(sampler: &Sampler) -> Vec<Represented> {
     shares
 }
 
-/// The profile of a launch that did `work`, and the arrays that it touched. The sample is not empty.
+/// The profile of a launch that did `work`, and where each of its arrays lies. The sample is not empty.
 pub(super) fn profile(
     sampler: &Sampler,
     work: &Work,
     program: &mut CompiledProgram,
     spaces: &Spaces,
     recent: &RecentArrays,
-) -> (KernelProfile, Vec<Touched>) {
+) -> (KernelProfile, Vec<Option<Touched>>) {
     let sample = &sampler.sample;
     let mut totals = Totals::default();
     let (mut roles, mut places, mut studies) = (Vec::new(), Vec::new(), Vec::new());
@@ -110,7 +110,7 @@ pub(super) fn profile(
         });
         // The host has just written the scalars, through L2.
         used.since_last_launch = placed.map_or(Some(0.0), |placed| recent.bytes_since(&placed));
-        touched.extend(placed);
+        touched.push(placed);
         arrays.push(used);
     }
 

@@ -27,7 +27,7 @@ pub(super) enum Space {
 }
 
 /// The addresses from the lowest that something touches to the highest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Extent {
     pub(super) start: u64,
     pub(super) end: u64,
@@ -76,18 +76,19 @@ impl<'a> Spaces<'a> {
         }
     }
 
+    pub(super) fn allocation_at(&self, address: u64) -> Option<Extent> {
+        let block = self.memory.block_at(DeviceAddr::new(address))?;
+        Some(Extent {
+            start: block.start.word(),
+            end: block.end().word(),
+        })
+    }
+
     /// The allocations in which `extent` starts and ends, and all between.
     pub(super) fn allocation(&self, extent: Extent) -> Extent {
-        let block_at = |address| self.memory.block_at(DeviceAddr::new(address));
-        let blocks = [extent.start, extent.end - 1]
-            .into_iter()
-            .filter_map(block_at);
-        blocks.fold(extent, |all, block| {
-            all.hull(Extent {
-                start: block.start.word(),
-                end: block.end().word(),
-            })
-        })
+        let ends = [extent.start, extent.end - 1].into_iter();
+        ends.filter_map(|address| self.allocation_at(address))
+            .fold(extent, Extent::hull)
     }
 
     /// The serial number of the allocation in which `extent` starts.

@@ -131,6 +131,7 @@ impl Scheduler<'_, '_> {
             memory: launch.memory,
             accesses: self.accesses,
             path: self.path.as_mut(),
+            branches: launch.jit.as_mut().and_then(|jit| jit.branches(code)),
             quantum: if checks_livelock {
                 1
             } else {

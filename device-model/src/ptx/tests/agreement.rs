@@ -136,23 +136,35 @@ fn scattered_access() -> impl Strategy<Value = String> {
     })
 }
 
-/// A loop of one block, whose counter may wrap around and whose accesses may leave the data.
+/// A loop whose counter may wrap around and whose accesses may leave the data. Parts of its body
+/// depend on the data or on the counter, and `%R10` is an index that it carries from trip to trip.
 fn counted_loop() -> impl Strategy<Value = String> {
     let strided = (
         access(),
         select(&[0, 8, 8, 8, -8, 16, 72, 128][..]),
         0..3_u64,
+        select(&[9, 9, 10][..]),
     )
-        .prop_map(|(access, scale, part)| {
+        .prop_map(|(access, scale, part, index)| {
             format!(
-                "mul.lo.u64 %R7,%R9,{scale}; add.u64 %R7,%R7,%data; add.u64 %R7,%R7,{}; {access}",
+                "mul.lo.u64 %R7,%R{index},{scale}; add.u64 %R7,%R7,%data; add.u64 %R7,%R7,{}; {access}",
                 (3 + part) * WORDS
             )
         });
-    let body = prop::collection::vec(
-        prop_oneof![4 => strided, 2 => computation(), 1 => scattered_access()],
-        1..4,
-    );
+    let part = prop_oneof![4 => strided, 2 => computation(), 1 => scattered_access()];
+    let condition = prop_oneof![
+        3 => Just(String::new()),
+        1 => (0..3).prop_map(|guard| format!("@%p{guard} bra S#;")),
+        2 => (select(&["lt", "ge", "eq", "ne"][..]), select(&[0, 1, 30, -60][..]))
+            .prop_map(|(relation, index)| format!("setp.{relation}.s64 %p5,%R9,{index}; @%p5 bra S#;")),
+    ];
+    let parts = prop::collection::vec((condition, part), 1..4);
+    let body = (parts, select(&[0, 0, 5][..])).prop_map(|(parts, first_carried)| {
+        let labelled = parts.iter().enumerate().map(|(index, (condition, part))| {
+            format!("{condition} {part} S#:").replace("S#", &format!("S{index}_#"))
+        });
+        (Vec::from_iter(labelled), first_carried)
+    });
     let counter = (
         select(&["s32", "u32", "s64", "u64"][..]),
         select(&[0_i64, 9, -40, 0x7fff_ffd8][..]),
@@ -163,7 +175,7 @@ fn counted_loop() -> impl Strategy<Value = String> {
         0..4_usize,
         any::<bool>(),
     );
-    (body, counter, limits).prop_map(|(body, (ty, first), (step, trips, relation, negated))| {
+    (body, counter, limits).prop_map(|((body, first_carried), (ty, first), (step, trips, relation, negated))| {
         let (counter, last) = (format!("%{}8", letter(ty)), first + step * trips);
         // A test that holds for every value of the type would never end the loop.
         let relation = if (last + 4) & 0x7fff_ffff < 8 {
@@ -178,8 +190,9 @@ fn counted_loop() -> impl Strategy<Value = String> {
             (false, true) => ["eq", "eq", "le", "lt"],
         };
         format!(
-            "mov.{ty} {counter},{first}; L#: cvt.s64.s{} %R9,{counter}; sub.u64 %R9,%R9,{first}; {}
-            add.{ty} {counter},{counter},{step}; setp.{}.{ty} %p6,{counter},{last}; @{}%p6 bra L#;",
+            "mov.{ty} {counter},{first}; mov.u64 %R10,{first_carried};
+            L#: cvt.s64.s{} %R9,{counter}; sub.u64 %R9,%R9,{first}; {}
+            add.u64 %R10,%R9,{step}; add.{ty} {counter},{counter},{step}; setp.{}.{ty} %p6,{counter},{last}; @{}%p6 bra L#;",
             &ty[1..],
             body.join("\n").replace("\n", "\n.loc 1 # 0\n"),
             relations[relation],
