@@ -156,8 +156,7 @@ impl Memory {
         }
     }
 
-    /// Empties the modelled cache. If the epoch numbers have run out, or the table has grown too
-    /// large, this also clears the table and starts the numbers again.
+    /// Empties the modelled cache. If the table has grown too large, this also clears it.
     pub(super) fn next_epoch(&mut self) {
         let lines = &mut self.lines;
         for mark in lines.partial_marks.drain(..) {
@@ -170,15 +169,26 @@ impl Memory {
         }
         lines.traffic_at_epoch_start = lines.traffic.total();
         lines.traffic.epoch += 1;
-        if lines.traffic.epoch == RESIDENT || lines.validated_bytes > MAX_VALIDATED {
+        if lines.validated_bytes > MAX_VALIDATED {
             self.clear_table();
+        } else if lines.traffic.epoch == RESIDENT {
+            self.restart_epochs();
+            for range in self.lines.validated.iter() {
+                let marks = self.table[entries(range.clone())].iter_mut();
+                marks.for_each(|mark| *mark = COLD.min(*mark));
+            }
         }
+    }
+
+    /// Starts the numbers of epochs again. The marks of all earlier ones must be lowered next.
+    fn restart_epochs(&mut self) {
+        self.add_to_working_set(0..usize::MAX);
+        (self.lines.traffic.epoch, self.lines.first_epoch) = (COLD + 1, COLD + 1);
     }
 
     /// Resets all marks but those of resident blocks, and starts the epochs again.
     pub(super) fn clear_table(&mut self) {
-        self.add_to_working_set(0..usize::MAX);
-        (self.lines.traffic.epoch, self.lines.first_epoch) = (COLD + 1, COLD + 1);
+        self.restart_epochs();
         self.lines.validated_bytes = 0;
         for range in std::mem::take(&mut self.lines.validated) {
             self.table[entries(range.clone())].fill(UNKNOWN);

@@ -234,6 +234,9 @@ pub(super) enum LaneField {
 impl LaneField {
     pub(super) const COUNT: usize = Self::Teams as usize + 1;
 
+    /// The fields that a [`Stop::Barrier`] reads.
+    pub(super) const BARRIER_OPERANDS: [Self; 3] = [Self::Target, Self::Count, Self::Contribution];
+
     /// The fields that stand for PTX's special registers, and never change.
     pub(super) const SPECIAL_REGISTERS: [Self; 7] = [
         Self::Lane,

@@ -27,7 +27,7 @@ use super::backend::BuilderExt;
 use super::context::JitContext;
 use super::loop_analysis::{Condition, CountedLoop, OpRole};
 use super::operations::machine_type;
-use super::ranges::LoopPlan;
+use super::ranges::{LoopPlan, MIN_TRIPS};
 use super::translate::Translator;
 use crate::ptx::code::{BlockId, Input, Op, Register, Terminator};
 
@@ -295,7 +295,7 @@ impl Translator<'_, '_> {
             let differences = (trips.each_ref())
                 .map(|values| self.b.ins().isub(values[2 * guard], values[2 * guard + 1]));
             let fails_soon = match condition {
-                Condition::Test(_) => self.crosses_zero(differences, plan.min_trips()),
+                Condition::Test(_) => self.crosses_zero(differences, MIN_TRIPS),
                 Condition::Invariant(_) => {
                     self.b.ins().bxor_imm_u(differences[0], i64::from(expected))
                 }

@@ -19,6 +19,9 @@ use crate::ptx::code::{LaneMode, PackedCounts};
 /// The most stores that the trips which are checked together may make, if a probe observes them.
 pub(super) const MAX_LOOP_STORES: usize = 1 << 14;
 
+/// The fewest trips that repay checking as ranges.
+pub(super) const MIN_TRIPS: u64 = 24;
+
 /// What is known of a loop when it is compiled.
 ///
 /// The plan lists *sequences*, values that change by equal steps from trip to trip: first the
@@ -48,16 +51,6 @@ fn progression(ty: Type, words: [u64; 2]) -> (i128, i128) {
 }
 
 impl LoopPlan {
-    /// The fewest trips that repay checking as ranges. Where lanes run, one lane's accesses mostly
-    /// lie lines apart, so ranges gain less.
-    pub(super) fn min_trips(&self) -> u64 {
-        if self.mode == LaneMode::Uniform {
-            24
-        } else {
-            64
-        }
-    }
-
     /// Checks and counts the accesses of trips that are sure to be made in this turn, and returns
     /// the number of those trips. If a probe observes accesses, they are added to `observed`.
     ///
@@ -92,7 +85,7 @@ impl LoopPlan {
                 .filter(|access| access.at(0).kind.writes());
             trips = trips.min((MAX_LOOP_STORES / stores.count().max(1)) as u64);
         }
-        if trips < self.min_trips() {
+        if trips < MIN_TRIPS {
             return None;
         }
         // The checked copy makes the last trip, so the unchecked copy needs no exit test.

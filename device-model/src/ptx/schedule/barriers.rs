@@ -75,7 +75,7 @@ impl Scheduler<'_, '_> {
         }
         self.barriers[number] = Barrier::default();
         let mut lags = self.layout.first_warp_lags;
-        for warp in self.warps.iter_mut() {
+        for (warp, together) in self.warps.iter_mut().zip(&mut *self.simt_warps) {
             if warp.state == WarpState::Blocked(number) {
                 warp.state = if lags {
                     WarpState::Lagging
@@ -83,7 +83,10 @@ impl Scheduler<'_, '_> {
                     WarpState::Ready
                 };
                 lags = false;
-                warp.broadcast(warp.active, barrier.votes);
+                match together.is_running() {
+                    true => together.barrier_released(barrier.votes),
+                    false => warp.broadcast(warp.active, barrier.votes),
+                }
             }
         }
         self.report_barrier_released(number);

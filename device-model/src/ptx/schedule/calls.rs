@@ -271,10 +271,11 @@ impl Scheduler<'_, '_> {
             AfterReturn::Resume => {}
             AfterReturn::Join => warp.active &= !warp.finish_lane(),
             AfterReturn::Broadcast(lanes) => {
-                warp.broadcast(lanes, warp.lanes[0].get(LaneField::Result));
+                let result = warp.lanes[0].get(LaneField::Result);
+                warp.broadcast(lanes, result);
                 warp.yields = true;
                 let depth = warp.lanes[0].frame + self.frames.share - warp.lanes[0].frames_end;
-                self.simt_warps[index].uniform_call_returned(depth);
+                self.simt_warps[index].uniform_call_returned(depth, result);
                 self.count_issues(index, 1);
                 self.activate(index, lanes);
             }

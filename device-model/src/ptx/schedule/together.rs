@@ -45,7 +45,9 @@ impl Scheduler<'_, '_> {
         if self.history.is_some() || !self.simt_warps[index].takes_chance() {
             return;
         }
-        let Some(frame) = lane_frames(&mut self.warps[index], self.frames).common_frame() else {
+        let frames = lane_frames(&mut self.warps[index], self.frames);
+        let is_suited = |_: &_| !frames.has_own_streams(self.launch.program);
+        let Some(frame) = frames.common_frame().filter(is_suited) else {
             return;
         };
         let warp = &self.warps[index];
@@ -87,6 +89,7 @@ impl Scheduler<'_, '_> {
             accesses: self.accesses,
             work: &mut self.work,
             is_followed: self.path.is_some(),
+            wants_counts: self.follows_team,
             reports_syncs: self.launch.subscription.synchronisation,
             must_leave: self.history.is_some(),
         };

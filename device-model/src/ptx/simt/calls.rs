@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::code::{End, Rank, SimtCode};
+use super::observations::{FormList, describe};
 use super::registers::{Register, Slot};
 use crate::ptx::code::{FunctionCode, LOCALS, LaneField, PARAMETERS, Position, Stop, U64};
 use crate::ptx::program::Program;
@@ -65,6 +66,8 @@ pub(super) enum Progress {
     ToStart,
     /// Through the steps of a block.
     ToEnd,
+    /// To a stop that ends the run, with registers that are [ready](Activation::undescribed) for the next.
+    ToPause,
 }
 
 /// One call.
@@ -83,6 +86,9 @@ pub(super) struct Activation {
     pub(super) last_stop: Rank,
     /// The user's line that led to this call.
     pub(super) caller: Site,
+    /// Where compiled code has paused, the lanes that go on and the forms of their registers. Nothing is
+    /// written down in the registers themselves, unless other code is to run next.
+    pub(super) undescribed: Option<(u32, FormList)>,
 }
 
 impl Activation {
@@ -92,6 +98,16 @@ impl Activation {
         match self.code.blocks[rank as usize].end {
             End::Stop(stop, next) => (stop, next),
             End::Jump(_) | End::Branch(..) => unreachable!("lanes stop only at a stop"),
+        }
+    }
+
+    /// Writes down the forms that are [undescribed](Self::undescribed).
+    #[inline]
+    pub(super) fn describe_registers(&mut self) {
+        if let Some((lanes, forms)) = self.undescribed.take() {
+            for &(slot, form) in forms.iter() {
+                describe(&mut self.registers[slot as usize], form, lanes);
+            }
         }
     }
 

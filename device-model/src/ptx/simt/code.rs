@@ -56,6 +56,12 @@ impl SimtCode {
             .find(|&field| self.field(field) == slot)
     }
 
+    /// Whether a block needs the result of the stop before it.
+    #[inline]
+    pub(super) fn needs_result(&self, rank: Rank) -> bool {
+        self.blocks[rank as usize].live_at_start[self.field(LaneField::Result) as usize]
+    }
+
     pub(super) fn first_constant(&self) -> Slot {
         self.first_field + LaneField::COUNT as Slot
     }
@@ -83,6 +89,43 @@ pub(super) struct Block {
     pub(super) live_at_start: FixedBitSet,
     /// The same after the last of `steps`.
     pub(super) live_at_end: FixedBitSet,
+    /// The reduction that starts with the block, if one does.
+    pub(super) reduction: Option<Box<Reduction>>,
+    /// Whether the block is a later part of a reduction. No turn ends at a back edge there.
+    pub(super) is_inside_reduction: bool,
+}
+
+/// What a whole warp computes in a [run of blocks](super::reductions) that only shuffle and combine.
+#[derive(Clone, Default)]
+pub(super) struct Reduction {
+    /// The blocks in the order in which they run, and the one that follows.
+    pub(super) blocks: Vec<Rank>,
+    pub(super) next: Rank,
+    /// Whether the blocks come back to the first. The outputs then hold only for lanes that enter the loop.
+    pub(super) is_loop: bool,
+    pub(super) shuffles: u32,
+    pub(super) terms: Vec<Term>,
+    pub(super) outputs: Vec<(Slot, Value)>,
+}
+
+/// An index into [`Reduction::terms`].
+pub(super) type TermId = usize;
+
+/// A word for each lane.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Term {
+    /// A register as the reduction finds it.
+    Input(Slot),
+    /// The word of the lane that [`source_lane`](super::shuffles::source_lane) gives for a distance.
+    Shuffled(Operation, usize, TermId),
+    /// The result of a commutative operation.
+    Combined(Operation, Type, [TermId; 2]),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Value {
+    Constant(u64),
+    Term(TermId),
 }
 
 impl Block {
@@ -103,4 +146,13 @@ pub(super) enum End {
     Branch(Slot, [Rank; 2]),
     /// A stop, and the block that follows it. After a stop that ends the frame, that is the same block.
     Stop(Stop, Rank),
+}
+
+impl End {
+    pub(super) fn successors(&self) -> &[Rank] {
+        match self {
+            Self::Jump(next) | Self::Stop(_, next) => std::slice::from_ref(next),
+            Self::Branch(_, ways) => ways,
+        }
+    }
 }

@@ -11,12 +11,13 @@ use super::code::Rank;
 use super::counting::Counts;
 use super::functions::Functions;
 use super::group::{GroupEnd, GroupRun, must_part};
+use super::own_streams::has_own_streams;
 use super::pace::QUANTUM;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
 use super::{Simt, SimtExit, SimtState, SimtWarp};
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::{Call, Callee, LaneField, LaneMode, Stop, U64, WarpOp};
+use crate::ptx::code::{Call, Callee, LaneField, LaneMode, Position, Stop, U64, WarpOp};
 use crate::ptx::program::Program;
 use crate::ptx::sites::Site;
 use crate::ptx::warp::{BarrierArrival, lanes_in};
@@ -66,7 +67,8 @@ impl Simt {
             issues: warp.pace.issues,
             ..Counts::default()
         };
-        let mut private = std::mem::take(&mut warp.private);
+        std::mem::swap(&mut self.spare_private, &mut warp.private);
+        let private = &mut *self.spare_private;
         if is_observed {
             private.release_all(state.memory, &state.warp.lanes);
         }
@@ -78,7 +80,7 @@ impl Simt {
             memory: WarpMemory {
                 memory: state.memory,
                 lanes: &state.warp.lanes,
-                private: &mut private,
+                private,
                 holds_arrays,
                 accesses: state.accesses,
                 paths: state.is_followed.then_some(&mut self.paths),
@@ -91,17 +93,16 @@ impl Simt {
             reports_syncs: state.reports_syncs,
         };
         let exit = run.until_exit(state.must_leave);
-        let Run { memory, counts, .. } = run;
-        if !matches!(exit, Ok(SimtExit::TurnOver)) {
+        let (memory, counts) = (&mut run.memory, &run.counts);
+        if !matches!(exit, Ok(SimtExit::TurnOver)) && !memory.private.is_empty() {
             memory.private.release_all(memory.memory, memory.lanes);
         }
-        warp.private = private;
-        state.work.instructions += counts.work.instructions;
-        state.work.flops_f32 += counts.work.flops_f32;
-        state.work.flops_f64 += counts.work.flops_f64;
-        self.instructions = counts.instructions;
-        for (lane, instructions) in state.warp.lanes.iter_mut().zip(self.instructions) {
-            lane.instructions += instructions;
+        state.work.instructions += counts.instructions;
+        state.work.flops_f32 += counts.flops_f32;
+        state.work.flops_f64 += counts.flops_f64;
+        std::mem::swap(&mut self.spare_private, &mut warp.private);
+        if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier(_))) {
+            self.instructions = warp.hand_over_counts(state.warp);
         }
         exit
     }
@@ -145,7 +146,7 @@ impl<'a> Run<'a> {
             Some(Ending::Exit(exit)) => Ok(exit),
             Some(Ending::TurnOver) => {
                 let runnable = self.warp.alive & !self.warp.synchronising_lanes();
-                if self.warp.pace.stays_after_turn(runnable) {
+                if self.warp.pace.stays_after_turn(runnable) && !self.has_own_streams() {
                     return Ok(SimtExit::TurnOver);
                 }
                 self.run_to_stops()?;
@@ -160,12 +161,35 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Whether the lanes whose turn has just ended at a back edge had better run one at a time.
+    fn has_own_streams(&mut self) -> bool {
+        if !self.warp.pace.looks_for_streams() {
+            return false;
+        }
+        let call = self.warp.top();
+        let Position { variant, block } = call.position(call.last_stop);
+        let head = call.stop_at(call.last_stop).1;
+        let group = call.ready.0.last().filter(|group| group.rank == head);
+        let mut lanes = lanes_in(group.map_or(0, |group| group.lanes));
+        let (Some(first), Some(second)) = (lanes.next(), lanes.next()) else {
+            return false;
+        };
+        call.describe_registers();
+        has_own_streams(self.program.code(variant), block, |lane, slot| {
+            call.registers[slot as usize]
+                .value(call.code.types[slot as usize], [first, second][lane])
+        })
+    }
+
     /// Takes over the result of a barrier or a uniform call, which is the same for all lanes.
+    #[inline]
     fn fetch_result(&mut self) {
-        if std::mem::take(&mut self.warp.has_result) {
-            let lanes = self.warp.alive;
-            let result = self.memory.lanes[lanes.trailing_zeros() as usize].get(LaneField::Result);
-            let call = self.warp.top();
+        let Some(result) = self.warp.result.take() else {
+            return;
+        };
+        let lanes = self.warp.alive;
+        let call = self.warp.top();
+        if call.code.needs_result(call.stop_at(call.last_stop).1) {
             let others = call.lanes & !lanes;
             call.field(LaneField::Result)
                 .set_uniform(U64, [lanes, others], result);
@@ -181,6 +205,7 @@ impl<'a> Run<'a> {
             call,
             memory: &mut self.memory,
             counts: &mut self.counts,
+            instructions: &mut self.warp.instructions,
         }
     }
 
@@ -211,42 +236,44 @@ impl<'a> Run<'a> {
         match end {
             GroupEnd::Reached(group) => ready.add(group),
             GroupEnd::Parted(groups) => groups.into_iter().for_each(|group| ready.add(group)),
-            GroupEnd::Stopped(group) => return Ok(self.handle_stop(group)),
+            GroupEnd::Stopped(group) => return self.handle_stop(group),
         }
         Ok(None)
     }
 
-    fn handle_stop(&mut self, group: Group) -> Option<Ending> {
-        let is_first_call = self.warp.calls.len() == 1;
+    fn handle_stop(&mut self, group: Group) -> Outcome {
+        let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
         let call = self.warp.top();
         call.last_stop = group.rank;
         match call.stop_at(group.rank).0 {
             Stop::Loop => call.resume(group),
             Stop::Spin => {
                 call.resume(group);
-                return Some(Ending::TurnOver);
+                return Ok(Some(Ending::TurnOver));
             }
+            Stop::Barrier { .. } if group.lanes == alive => return self.synchronise(group),
             Stop::WarpSync(_) | Stop::Barrier { .. } => {
                 call.stopped.add(group);
-                return None;
+                return Ok(None);
             }
             Stop::Return => {
                 call.stopped.add(group);
                 if is_first_call && self.warp.ends_on_return {
                     self.warp.alive &= !group.lanes;
                 }
-                return None;
+                return Ok(None);
             }
             Stop::Call(callee) if self.call(callee, group.lanes).is_some() => {}
             _ => {
                 self.warp.top().stopped.add(group);
-                return Some(Ending::Leave);
+                return Ok(Some(Ending::Leave));
             }
         }
         if self.counts.issues >= QUANTUM {
-            return Some(Ending::TurnOver);
+            return Ok(Some(Ending::TurnOver));
         }
-        (self.memory.accesses.pending.len() >= BATCH).then_some(Ending::Exit(SimtExit::BatchFull))
+        Ok((self.memory.accesses.pending.len() >= BATCH)
+            .then_some(Ending::Exit(SimtExit::BatchFull)))
     }
 
     /// Starts a call for `lanes`, unless it is one for the scheduler.
@@ -311,14 +338,12 @@ impl<'a> Run<'a> {
                     expected: call.field(LaneField::Count).word(first),
                     votes: votes(call.field(LaneField::Contribution), lanes),
                 };
-                self.warp.has_result = waits;
                 self.counts.synchronised += u64::from(lanes.count_ones());
                 Some(SimtExit::Barrier(arrival))
             }
             Stop::WarpSync(WarpOp::UniformCall(callee))
                 if lanes == self.active && lanes & 1 == 1 =>
             {
-                self.warp.has_result = true;
                 Some(SimtExit::UniformCall(callee))
             }
             _ if self

@@ -1,40 +1,67 @@
-//! What the lanes of a warp have run in one run of the SIMT engine.
-
-use micsim_sim_core::Work;
+//! What the lanes of a warp have run on the SIMT engine.
 
 use crate::ptx::code::PackedCounts;
 use crate::ptx::warp::{LANES, lanes_in};
 
+/// The counts of one run.
 #[derive(Default)]
 pub(super) struct Counts {
     /// The instructions that the warp has issued since its quantum began, in earlier runs too.
     pub(super) issues: u64,
-    /// The instructions of each lane.
-    pub(super) instructions: [u64; LANES],
     /// The instructions of all lanes, and their flops.
-    pub(super) work: Work,
+    pub(super) instructions: u64,
+    pub(super) flops_f32: u64,
+    pub(super) flops_f64: u64,
     /// How many lanes have passed a shuffle, a vote or a barrier.
     pub(super) synchronised: u64,
+    /// The lanes that have run.
+    pub(super) lanes: u32,
 }
 
 impl Counts {
     /// Counts a block that `lanes` have run together.
     pub(super) fn add(&mut self, lanes: u32, cost: PackedCounts, redundant_flops: PackedCounts) {
         self.issues += cost.instructions();
-        lanes_in(lanes).for_each(|lane| self.instructions[lane] += cost.instructions());
+        self.lanes |= if cost.instructions() > 0 { lanes } else { 0 };
         self.add_to_work(cost, lanes.count_ones().into());
         self.add_to_work(redundant_flops, (lanes & 1).into());
     }
 
+    #[inline]
     pub(super) fn add_to_work(&mut self, counts: PackedCounts, times: u64) {
-        self.work.instructions += times * counts.instructions();
-        self.work.flops_f32 += times * counts.flops_f32();
-        self.work.flops_f64 += times * counts.flops_f64();
+        self.instructions += times * counts.instructions();
+        self.flops_f32 += times * counts.flops_f32();
+        self.flops_f64 += times * counts.flops_f64();
+    }
+}
+
+/// The instructions of each lane, less those of the lane below. So adding to a stretch of lanes changes
+/// two words. Compiled code does that too.
+#[repr(transparent)]
+pub(super) struct LaneInstructions([u64; LANES + 1]);
+
+impl Default for LaneInstructions {
+    fn default() -> Self {
+        Self([0; LANES + 1])
+    }
+}
+
+impl LaneInstructions {
+    pub(super) fn add(&mut self, lanes: u32, instructions: u64) {
+        for first in lanes_in(lanes & !(lanes << 1)) {
+            self.0[first] = self.0[first].wrapping_add(instructions);
+        }
+        for last in lanes_in(lanes & !(lanes >> 1)) {
+            self.0[last + 1] = self.0[last + 1].wrapping_sub(instructions);
+        }
     }
 
-    /// The lanes that have run an instruction.
-    pub(super) fn lanes(&self) -> u32 {
-        let ran = |lane: usize| u32::from(self.instructions[lane] > 0) << lane;
-        (0..LANES).map(ran).sum()
+    /// Returns the instructions of each lane, and starts again from none.
+    pub(super) fn take(&mut self) -> [u64; LANES] {
+        let (differences, mut sum) = (std::mem::take(self).0, 0_u64);
+        std::array::from_fn(|lane| {
+            sum = sum.wrapping_add(differences[lane]);
+            sum
+        })
     }
 }

@@ -76,6 +76,7 @@ impl Functions {
         for mut call in calls {
             call.ready.0.clear();
             call.stopped.0.clear();
+            call.undescribed = None;
             if let Some(Some(function)) = &mut self.variants[call.code.variant] {
                 function.spare.push(call);
             }
@@ -113,6 +114,7 @@ impl Function {
             stopped: Groups::default(),
             last_stop: 0,
             caller: Site::UNKNOWN,
+            undescribed: None,
         })
     }
 }

@@ -6,7 +6,7 @@
 use super::arithmetic::Execution;
 use super::calls::{Activation, Group, Limits, Progress};
 use super::code::{Block, End};
-use super::counting::Counts;
+use super::counting::{Counts, LaneInstructions};
 use super::functions::Function;
 use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
@@ -36,6 +36,7 @@ pub(super) struct GroupRun<'a, 'm> {
     pub(super) function: &'a mut Function,
     pub(super) memory: &'a mut WarpMemory<'m>,
     pub(super) counts: &'a mut Counts,
+    pub(super) instructions: &'a mut LaneInstructions,
 }
 
 impl GroupRun<'_, '_> {
@@ -44,11 +45,10 @@ impl GroupRun<'_, '_> {
         mut group: Group,
         mut limits: Limits,
     ) -> Result<GroupEnd, BadAccess> {
-        let code = self.call.code.clone();
         let may_run_compiled = !limits.is_leaving && self.memory.paths.is_none();
         loop {
             if group.rank >= limits.rank
-                || must_part(&code.blocks[group.rank as usize], group.lanes)
+                || must_part(&self.call.code.blocks[group.rank as usize], group.lanes)
             {
                 return Ok(GroupEnd::Reached(group));
             }
@@ -63,7 +63,7 @@ impl GroupRun<'_, '_> {
                         self.call,
                         observations,
                         self.memory,
-                        self.counts,
+                        (self.counts, self.instructions),
                         (&mut group, limits),
                     )?
                 }
@@ -74,10 +74,13 @@ impl GroupRun<'_, '_> {
                     self.interpret(group, progress == Progress::Declined)?
                 }
                 Progress::ToStart => return Ok(GroupEnd::Reached(group)),
+                Progress::ToPause => return Ok(GroupEnd::Stopped(group)),
                 Progress::ToEnd => limits.rank = self.call.ready.first_rank(),
             }
-            let lanes = group.lanes;
-            group.rank = match code.blocks[group.rank as usize].end {
+            let (lanes, block) = (group.lanes, &self.call.code.blocks[group.rank as usize]);
+            let end = block.end;
+            let may_repeat = self.counts.issues < limits.issues || block.is_inside_reduction;
+            group.rank = match end {
                 End::Jump(next) => next,
                 End::Branch(predicate, [taken, otherwise]) => {
                     let holds = self.call.registers[predicate as usize].predicate() & lanes;
@@ -90,7 +93,7 @@ impl GroupRun<'_, '_> {
                     }
                     if holds == 0 { otherwise } else { taken }
                 }
-                End::Stop(Stop::Loop, next) if self.counts.issues < limits.issues => next,
+                End::Stop(Stop::Loop, next) if may_repeat => next,
                 End::Stop(Stop::Store, next) if !limits.is_leaving => next,
                 End::Stop(Stop::WarpSync(_), next)
                     if lanes == limits.synchronising && self.synchronise(group)? =>
@@ -108,6 +111,7 @@ impl GroupRun<'_, '_> {
         Group { rank, lanes }: Group,
         was_declined: bool,
     ) -> Result<(), BadAccess> {
+        self.call.describe_registers();
         let path_step = PathStep::new(self.call.depth, self.call.position(rank));
         if let Some(paths) = &mut self.memory.paths {
             lanes_in(lanes).for_each(|lane| paths[lane].push(path_step.0));
@@ -116,6 +120,7 @@ impl GroupRun<'_, '_> {
         let block = &code.blocks[rank as usize];
         observations.visit(code, rank, &self.call.registers, lanes, was_declined);
         self.counts.add(lanes, block.cost, block.redundant_flops);
+        self.instructions.add(lanes, block.cost.instructions());
         let mut execution = Execution {
             registers: &mut self.call.registers,
             types: &code.types,

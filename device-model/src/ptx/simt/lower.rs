@@ -11,6 +11,7 @@ use micsim_ptx::Type;
 use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
 use super::order::running_order;
+use super::reductions;
 use super::registers::Slot;
 use super::step::{Kind, Step};
 use crate::ptx::code::{
@@ -64,6 +65,7 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
         finish_block(&code, &mut block, live);
         code.blocks.push(block);
     }
+    reductions::find_all(&mut code);
     Some(code)
 }
 
@@ -89,9 +91,7 @@ fn visit_slots_of_end(code: &SimtCode, block: &Block, visit: &mut dyn FnMut(Slot
     };
     match stop {
         Stop::Return if code.has_result => return read(&[LaneField::Result]),
-        Stop::Barrier { .. } => {
-            read(&[LaneField::Target, LaneField::Count, LaneField::Contribution])
-        }
+        Stop::Barrier { .. } => read(&LaneField::BARRIER_OPERANDS),
         Stop::Call(call) | Stop::WarpSync(WarpOp::UniformCall(call)) => {
             read(if call.callee == Callee::Pointer {
                 &[LaneField::Target]
@@ -209,6 +209,8 @@ impl Lowering<'_> {
             synchronisation: self.synchronisation(block, shuffle.map(|shuffle| shuffle.operation)),
             live_at_start: FixedBitSet::new(),
             live_at_end: FixedBitSet::new(),
+            reduction: None,
+            is_inside_reduction: false,
         }
     }
 

@@ -13,14 +13,14 @@
 //!
 //! | Module | Its part |
 //! |---|---|
-//! | [`code`], [`step`], [`lower`], [`idioms`], [`order`] | The form in which a function runs here |
+//! | [`code`], [`step`], [`lower`], [`idioms`], [`reductions`], [`order`] | The form in which a function runs here |
 //! | [`registers`] | Keep a register as a formula, or as a word for each lane |
 //! | [`arithmetic`], [`shuffles`], [`accesses`] | Interpret one step for many lanes |
 //! | [`warp_memory`], [`private`] | Check and report accesses, and hold back some stores |
 //! | [`group`], [`counting`] | Run lanes that stand at the same block, until they part or stop |
 //! | [`functions`], [`observations`], [`compiled`] | Compile a hot function for what the interpreter has seen |
 //! | [`calls`], [`control`] | Choose the lanes that run next, and handle their stops |
-//! | [`pace`], [`transfer`] | Decide when to gather and scatter, and do so |
+//! | [`pace`], [`own_streams`], [`transfer`] | Decide when to gather and scatter, and do so |
 
 mod accesses;
 mod arithmetic;
@@ -36,8 +36,10 @@ mod idioms;
 mod lower;
 mod observations;
 mod order;
+mod own_streams;
 mod pace;
 mod private;
+mod reductions;
 mod registers;
 mod shuffles;
 mod step;
@@ -53,6 +55,7 @@ use super::sites::Site;
 use super::warp::{BarrierArrival, LANES, Warp};
 use crate::memory::Memory;
 use calls::Activation;
+use counting::LaneInstructions;
 use functions::Functions;
 use pace::Pace;
 use private::PrivateWords;
@@ -67,8 +70,10 @@ pub(super) struct Simt {
     functions: Functions,
     /// The path of each lane in the last run, if a probe follows the warp.
     pub(super) paths: [Vec<u64>; LANES],
-    /// The instructions of each lane in the last run.
+    /// The instructions on those paths.
     pub(super) instructions: [u64; LANES],
+    /// Stands in for the private words of the running warp.
+    spare_private: Box<PrivateWords>,
 }
 
 /// What the scheduler lends to the engine for one run.
@@ -81,6 +86,8 @@ pub(super) struct SimtState<'a> {
     pub(super) work: &'a mut Work,
     /// Whether a probe follows the warp's paths.
     pub(super) is_followed: bool,
+    /// Whether the lanes' counts of instructions must be up to date after any run.
+    pub(super) wants_counts: bool,
     /// Whether a probe hears where lanes synchronise.
     pub(super) reports_syncs: bool,
     /// Whether the warp must leave at once.
@@ -117,11 +124,13 @@ pub(super) struct SimtWarp {
     special_registers: Box<[Register]>,
     /// Whether lane 0 is making a [uniform call](SimtExit::UniformCall).
     is_parked: bool,
-    /// Whether the scheduler has left a result in the lanes' fields.
-    has_result: bool,
+    /// The result of the last barrier or uniform call, until the lanes have taken it.
+    result: Option<u64>,
     /// Whether the lanes have begun the kernel here, and so have no frames yet.
     lacks_frames: bool,
-    private: PrivateWords,
+    private: Box<PrivateWords>,
+    /// What the lanes have run here, and has not been added to their own counts.
+    instructions: LaneInstructions,
     pace: Pace,
 }
 
@@ -133,9 +142,10 @@ impl Default for SimtWarp {
             ends_on_return: false,
             special_registers: vec![Register::default(); LaneField::COUNT].into(),
             is_parked: false,
-            has_result: false,
+            result: None,
             lacks_frames: false,
-            private: PrivateWords::default(),
+            private: Box::default(),
+            instructions: LaneInstructions::default(),
             pace: Pace::default(),
         }
     }
@@ -164,12 +174,27 @@ impl SimtWarp {
         self.pace.takes_chance() && self.calls.is_empty()
     }
 
-    /// Notes that a uniform call from the frame at `depth` has returned.
+    /// Notes that a uniform call from the frame at `depth` has returned `result`.
     #[inline]
-    pub(super) fn uniform_call_returned(&mut self, depth: usize) {
+    pub(super) fn uniform_call_returned(&mut self, depth: usize, result: u64) {
         if self.calls.last().is_some_and(|call| call.depth == depth) {
-            self.is_parked = false;
+            (self.is_parked, self.result) = (false, Some(result));
         }
+    }
+
+    /// Gives the result of a barrier to the lanes of a warp that [is running](Self::is_running).
+    #[inline]
+    pub(super) fn barrier_released(&mut self, result: u64) {
+        self.result = Some(result);
+    }
+
+    /// Brings the lanes' counts of instructions up to date, and returns what that has added to each.
+    pub(super) fn hand_over_counts(&mut self, warp: &mut Warp) -> [u64; LANES] {
+        let added = self.instructions.take();
+        for (lane, instructions) in warp.lanes.iter_mut().zip(added) {
+            lane.instructions += instructions;
+        }
+        added
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.
@@ -191,6 +216,7 @@ impl Simt {
             functions: Functions::new(engine),
             paths: Default::default(),
             instructions: [0; LANES],
+            spare_private: Box::default(),
         }
     }
 
@@ -199,6 +225,7 @@ impl Simt {
         self.functions.recycle(warp.calls.drain(..));
         warp.is_parked = false;
         warp.private.forget();
+        warp.instructions = LaneInstructions::default();
         warp.pace = Pace::default();
     }
 }

@@ -4,7 +4,7 @@ use micsim_sim_core::Engine;
 
 use super::calls::{Activation, Group, Limits, Progress};
 use super::code::SimtCode;
-use super::counting::Counts;
+use super::counting::{Counts, LaneInstructions};
 use super::observations::Observations;
 use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
@@ -32,11 +32,11 @@ impl Compiler {
 
 impl CompiledFunction {
     pub(super) fn run(
-        &self,
+        &mut self,
         _: &mut Activation,
         _: &mut Observations,
         _: &mut WarpMemory,
-        _: &mut Counts,
+        _: (&mut Counts, &mut LaneInstructions),
         _: (&mut Group, Limits),
     ) -> Result<Progress, BadAccess> {
         Ok(Progress::None)

@@ -4,6 +4,7 @@
 //! it, and leaves all else to the interpreter, which adds to them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::code::{Rank, SimtCode};
 use super::registers::{Register, Slot};
@@ -24,6 +25,28 @@ impl Form {
 
 /// The form of each live register.
 pub(super) type Forms = BTreeMap<Slot, Form>;
+
+/// Registers with their forms.
+pub(super) type FormList = Arc<[(Slot, Form)]>;
+
+/// Writes down the form that `lanes` have in a register, and that all other lanes have words.
+#[inline]
+pub(super) fn describe(register: &mut Register, form: Form, lanes: u32) {
+    register.affine = 0;
+    describe_also(register, form, lanes);
+}
+
+/// Writes down the form that further `lanes` have in a register. A predicate takes no notice.
+#[inline]
+pub(super) fn describe_also(register: &mut Register, form: Form, lanes: u32) {
+    match form {
+        Form::Affine(stride) => {
+            register.formula.stride = stride;
+            register.affine |= lanes;
+        }
+        Form::Varying => register.affine &= !lanes,
+    }
+}
 
 /// Makes `forms` also cover a register that has `form`. Returns whether that has changed them.
 pub(super) fn widen(forms: &mut Forms, slot: Slot, form: Form) -> bool {

@@ -34,6 +34,7 @@ pub(super) struct Pace {
     /// The lanes that have run in the last `turns`.
     ran: u32,
     turns: u32,
+    turns_of_stay: u32,
     /// How many stays in a row have not repaid their cost.
     failures: u32,
     /// How many chances to gather the warp are still to be passed over.
@@ -53,16 +54,16 @@ impl Pace {
     pub(super) fn begin_stay(&mut self, issues: u64) {
         self.issues += issues;
         self.savings += COST_OF_ISSUE * issues;
-        (self.turns, self.ran) = (0, 0);
+        (self.turns, self.turns_of_stay, self.ran) = (0, 0, 0);
     }
 
     /// Takes in what the warp has run.
     pub(super) fn add(&mut self, counts: &Counts) {
-        let savings = counts.work.instructions + COST_OF_SYNC * counts.synchronised;
+        let savings = counts.instructions + COST_OF_SYNC * counts.synchronised;
         self.issues = counts.issues;
         self.savings += savings;
         self.savings_of_stay += savings;
-        self.ran |= counts.lanes();
+        self.ran |= counts.lanes;
     }
 
     /// Ends a turn, and returns whether the warp stays: enough of its lanes must have run together,
@@ -80,6 +81,13 @@ impl Pace {
         let starves = runnable & !self.ran != 0;
         (self.turns, self.ran) = (0, 0);
         !is_wasteful && !starves
+    }
+
+    /// Whether to look for [streams of the lanes' own](super::own_streams) after this turn. That is
+    /// done ever more rarely in a stay.
+    pub(super) fn looks_for_streams(&mut self) -> bool {
+        self.turns_of_stay = self.turns_of_stay.wrapping_add(1);
+        self.turns_of_stay.is_power_of_two()
     }
 
     /// Whether the warp has used up its quantum. If so, the next begins.

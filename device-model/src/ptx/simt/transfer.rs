@@ -8,6 +8,7 @@ use std::ops::Range;
 use micsim_ptx::Type;
 
 use super::calls::{Activation, Group};
+use super::own_streams::has_own_streams;
 use super::registers::{Affine, Register, Slot, ends_of};
 use super::shuffles::{operand_for, source_lane};
 use super::{MIN_LANES, Simt, SimtWarp};
@@ -43,6 +44,18 @@ impl LaneFrames<'_> {
 
     fn position(&self, lane: usize) -> Position {
         Position::from_word(self.register(lane, POSITION))
+    }
+
+    /// Whether the first two lanes [have streams of their own](super::own_streams).
+    pub(in crate::ptx) fn has_own_streams(&self, program: &Program) -> bool {
+        let mut lanes = lanes_in(self.warp.active);
+        let (Some(first), Some(second)) = (lanes.next(), lanes.next()) else {
+            return false;
+        };
+        let position = self.position(first);
+        let value = |lane: usize, slot| self.register([first, second][lane], slot);
+        position.word() == self.position(second).word()
+            && has_own_streams(program.code(position.variant), position.block, value)
     }
 
     /// The depth and the variant of the lanes' top frames, if enough lanes can run and all agree.
@@ -189,7 +202,7 @@ impl SimtWarp {
             }
         }
         call.set_special_registers(&self.special_registers);
-        (self.alive, self.has_result) = (lanes, false);
+        (self.alive, self.result) = (lanes, None);
         self.pace.begin_stay(issues);
         self.calls.push(call);
     }

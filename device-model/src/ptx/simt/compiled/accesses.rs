@@ -53,6 +53,16 @@ pub(super) struct Paths {
     pub(super) found: ir::Block,
 }
 
+/// The fields of the [`Context`] that every check reads.
+#[derive(Clone, Copy)]
+pub(super) struct CheckValues {
+    base: Value,
+    covered: Value,
+    region: Value,
+    table: Value,
+    epoch: Value,
+}
+
 impl Translator<'_, '_> {
     /// The address of lane 0 in a load or store.
     fn address(&mut self, step: &Step, base: Operand) -> Value {
@@ -65,6 +75,17 @@ impl Translator<'_, '_> {
 
     fn field(&mut self, ty: ir::Type, offset: usize) -> Value {
         self.b.get(ty, self.context, offset)
+    }
+
+    /// Loads the values, unless that has been done before a loop over the lanes.
+    pub(super) fn check_values(&mut self) -> CheckValues {
+        self.loop_check_values.unwrap_or_else(|| CheckValues {
+            base: self.field(I64, offset_of!(Context, base)),
+            covered: self.field(I64, offset_of!(Context, covered)),
+            region: self.field(I64, offset_of!(Context, region)),
+            table: self.field(I64, offset_of!(Context, table)),
+            epoch: self.field(I32, offset_of!(Context, epoch)),
+        })
     }
 
     /// Emits an access that is made once for all lanes. Returns the value of a load.
@@ -212,9 +233,8 @@ impl Translator<'_, '_> {
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and is far from any private word that is held.
     fn offset_in_table(&mut self, step: &Step, addr: Value, slow: ir::Block) -> Value {
-        let base = self.field(I64, offset_of!(Context, base));
+        let CheckValues { base, covered, .. } = self.check_values();
         let offset = self.b.ins().isub(addr, base);
-        let covered = self.field(I64, offset_of!(Context, covered));
         let is_outside = self
             .b
             .ins()
@@ -256,10 +276,12 @@ impl Translator<'_, '_> {
             found: self.b.create_block(),
         };
         let offset = self.offset_in_table(step, addr, paths.slow);
-        let (table, epoch) = (
-            self.field(I64, offset_of!(Context, table)),
-            self.field(I32, offset_of!(Context, epoch)),
-        );
+        let CheckValues {
+            region,
+            table,
+            epoch,
+            ..
+        } = self.check_values();
         let entry = entry_of(self.b, table, offset);
         let missed = offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>();
         let mark = self
@@ -281,7 +303,6 @@ impl Translator<'_, '_> {
         self.b.ins().jump(counted, &[]);
         self.b.seal_block(counted);
         self.b.switch_to_block(counted);
-        let region = self.field(I64, offset_of!(Context, region));
         let pointer = self.b.ins().iadd(region, offset);
         if self.plan.is_replica {
             self.touch(step, offset, 0, pointer, paths);

@@ -14,13 +14,13 @@ use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
 use crate::ptx::code::PackedCounts;
 use crate::ptx::simt::arithmetic::Execution;
 use crate::ptx::simt::code::{Rank, SimtCode};
-use crate::ptx::simt::observations::{Form, Observations};
+use crate::ptx::simt::counting::LaneInstructions;
+use crate::ptx::simt::observations::{Form, Observations, describe};
 use crate::ptx::simt::private::PrivateWords;
 use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::sites::Site;
-use crate::ptx::warp::LANES;
 
 /// Where the running lanes stand when compiled code returns, or when a call of the interpreter does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,30 +34,34 @@ pub(super) enum Status {
     AtEnd,
     /// The same, and their registers have been described.
     AtEndDescribed,
+    /// At a barrier or at the end of the turn, with the forms that the next block starts with.
+    Paused,
     Faulted,
 }
 
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
 
-#[repr(C, align(16))]
+#[repr(C)]
 pub(super) struct Context<'a, 'm> {
-    /// The instructions of each lane.
-    pub(super) instructions: [u16; LANES],
+    pub(super) instructions: *mut LaneInstructions,
     /// The counts of all lanes.
     pub(super) counts: PackedCounts,
-    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this and the next field.
+    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this and the next two fields.
     pub(super) issues: u64,
     pub(super) synchronised: u64,
+    pub(super) ran: u32,
     /// The block of the running lanes, and those lanes: first where they start, and then where they end.
     pub(super) rank: Rank,
     pub(super) lanes: u32,
+    /// The lanes of the call that take no part in this run.
+    pub(super) bystanders: u32,
     /// See [`Limits`](crate::ptx::simt::calls::Limits), for this and the next two fields.
     pub(super) max_rank: Rank,
     pub(super) synchronising: u32,
     pub(super) max_issues: u64,
     /// The lanes that wait at each of the function's waiting places.
-    pub(super) waiting: [u32; MAX_WAITING_PLACES],
+    pub(super) waiting: *mut [u32; MAX_WAITING_PLACES],
 
     /// The address of the memory's first byte on the device, and its
     /// [`own_start`](crate::memory::Memory::own_start).
@@ -84,25 +88,6 @@ pub(super) struct Context<'a, 'm> {
     pub(super) observations: &'a mut Observations,
     pub(super) memory: &'a mut WarpMemory<'m>,
     pub(super) fault: Option<BadAccess>,
-}
-
-/// Writes down the form that `lanes` have in a register, and that all other lanes have words.
-#[inline]
-pub(super) fn describe(register: &mut Register, form: Form, lanes: u32) {
-    register.affine = 0;
-    describe_also(register, form, lanes);
-}
-
-/// Writes down the form that further `lanes` have in a register. A predicate takes no notice.
-#[inline]
-pub(super) fn describe_also(register: &mut Register, form: Form, lanes: u32) {
-    match form {
-        Form::Affine(stride) => {
-            register.formula.stride = stride;
-            register.affine |= lanes;
-        }
-        Form::Varying => register.affine &= !lanes,
-    }
 }
 
 /// Gives `lanes` these forms in their registers, if their values allow that. Lanes other than
@@ -147,7 +132,7 @@ impl Context<'_, '_> {
         for &slot in &segment.written {
             describe(&mut registers[slot as usize], Form::Varying, lanes);
         }
-        for &(slot, form) in &segment.inputs {
+        for &(slot, form) in segment.inputs.iter() {
             describe(&mut registers[slot as usize], form, lanes);
         }
         if !self.run_steps(registers, block.steps_in(&segment.steps), lanes) {
@@ -170,7 +155,7 @@ impl Context<'_, '_> {
                 }
             });
         }
-        for &(slot, form) in &segment.untouched {
+        for &(slot, form) in segment.untouched.iter() {
             describe(&mut registers[slot as usize], form, lanes);
         }
         self.observations.interpreted += block.steps.len() as u64;

@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I16, I16X8, I64};
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::context::Context;
@@ -14,7 +14,6 @@ use super::translate::Translator;
 use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::simt::code::Block;
-use crate::ptx::warp::LANES;
 
 impl Translator<'_, '_> {
     pub(super) fn add_to_context(&mut self, offset: usize, amount: Value) {
@@ -42,9 +41,11 @@ impl Translator<'_, '_> {
         }
     }
 
-    pub(super) fn count_synchronisation(&mut self) {
+    /// Counts so many shuffles or votes of the running lanes.
+    pub(super) fn count_synchronisations(&mut self, count: u32) {
         let width = self.width();
-        self.add_to_context(offset_of!(Context, synchronised), width);
+        let passes = self.b.ins().imul_imm_u(width, i64::from(count));
+        self.add_to_context(offset_of!(Context, synchronised), passes);
     }
 
     fn issues(&mut self) -> Value {
@@ -85,22 +86,30 @@ impl Translator<'_, '_> {
         let of_all = self.b.ins().imul(counts, width);
         self.add_to_context(offset_of!(Context, counts), of_all);
 
-        // Each vector holds the instructions of eight lanes.
-        let instructions = self.b.ins().ireduce(I16, counts);
-        let instructions = self.b.ins().splat(I16X8, instructions);
-        for first in (0..LANES).step_by(8) {
-            let half = self.b.ins().ushr_imm_u(lanes, (first / 16 * 16) as i64);
-            let half = self.b.ins().ireduce(I16, half);
-            let half = self.b.ins().splat(I16X8, half);
-            let bits: [u16; 8] = std::array::from_fn(|index| 1 << (first % 16 + index));
-            let bits = self.vector(I16X8, bytemuck::cast(bits));
-            let own_bits = self.b.ins().band(half, bits);
-            let is_running = self.b.ins().icmp(IntCC::Equal, own_bits, bits);
-            let added = self.b.ins().band(instructions, is_running);
-            let offset = offset_of!(Context, instructions) + first * size_of::<u16>();
-            let sums = self.b.get(I16X8, self.context, offset);
-            let sums = self.b.ins().iadd(sums, added);
-            self.b.set(self.context, offset, sums);
-        }
+        let instructions = (self.b.ins()).band_imm_u(counts, PackedCounts::INSTRUCTIONS as i64);
+        let (ran, none) = (
+            self.b.get(I32, self.context, offset_of!(Context, ran)),
+            self.b.ins().iconst(I32, 0),
+        );
+        let have_run = self.b.ins().select(instructions, lanes, none);
+        let ran = self.b.ins().bor(ran, have_run);
+        self.b.set(self.context, offset_of!(Context, ran), ran);
+        self.add_to_lanes(lanes, instructions);
+    }
+
+    /// Does what [`LaneInstructions::add`](crate::ptx::simt::counting::LaneInstructions::add) does.
+    fn add_to_lanes(&mut self, lanes: Value, instructions: Value) {
+        let differences = self
+            .b
+            .get(I64, self.context, offset_of!(Context, instructions));
+        self.for_each_stretch(lanes, |this, [first, end]| {
+            let [first, end] = [first, end].map(|lane| this.element(differences, lane, 8));
+            let below = this.b.get(I64, first, 0);
+            let raised = this.b.ins().iadd(below, instructions);
+            this.b.set(first, 0, raised);
+            let above = this.b.get(I64, end, 0);
+            let lowered = this.b.ins().isub(above, instructions);
+            this.b.set(end, 0, lowered);
+        });
     }
 }

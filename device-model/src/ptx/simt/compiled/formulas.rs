@@ -28,7 +28,7 @@ impl Translator<'_, '_> {
     pub(super) fn steps(&mut self, segment: &Segment, fallback: ir::Block) -> bool {
         let code = self.plan.code;
         let mut operands = BTreeMap::new();
-        for &(slot, form) in &segment.inputs {
+        for &(slot, form) in segment.inputs.iter() {
             operands.insert(slot, self.stored(slot, form));
         }
         let mut lane_loop = LaneLoop {

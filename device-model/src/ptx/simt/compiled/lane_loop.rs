@@ -51,7 +51,7 @@ impl LaneLoop<'_> {
 }
 
 impl Translator<'_, '_> {
-    /// Emits the loop for `lanes`, with a second one for a whole warp if its steps suit vectors.
+    /// Emits the loop for `lanes`, with a second one of vector instructions if its steps suit those.
     pub(super) fn lane_loop(&mut self, lane_loop: &LaneLoop, lanes: Value) {
         let has_effect =
             |step: &LaneStep| matches!(step.step.kind, Kind::Store(_)) || step.is_scattered();
@@ -67,12 +67,9 @@ impl Translator<'_, '_> {
         );
         if lane_loop.suits_vectors() {
             let some_lanes = self.b.create_block();
-            let is_part = self
-                .b
-                .ins()
-                .icmp_imm_u(IntCC::NotEqual, lanes, i64::from(u32::MAX));
-            self.b.branch_if(is_part, some_lanes);
-            self.vector_loop(lane_loop, after);
+            let needs_each_lane = self.needs_each_lane(lane_loop, lanes);
+            self.b.branch_if(needs_each_lane, some_lanes);
+            self.vector_loop(lane_loop, lanes, after);
             self.b.seal_block(some_lanes);
             self.b.switch_to_block(some_lanes);
         }
@@ -84,13 +81,30 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// Emits a loop over each stretch of adjacent `lanes`, and in that one over its lanes. It goes on to
-    /// `after` with the lanes in which each predicate holds.
-    fn scalar_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: Block) {
-        let [stretch, body, next_stretch] = [(); 3].map(|()| self.b.create_block());
-        let none = self.b.ins().iconst(I32, 0);
-        let holds = Vec::from_iter(lane_loop.predicates().map(|_| self.b.declare_var(I32)));
-        holds.iter().for_each(|&holds| self.b.def_var(holds, none));
+    /// Not zero if a loop must leave alone all but its `lanes`, or has too few of them for vectors.
+    fn needs_each_lane(&mut self, lane_loop: &LaneLoop, lanes: Value) -> Value {
+        let stores = |step: &LaneStep| matches!(step.step.kind, Kind::Store(_));
+        if lane_loop.steps.iter().any(stores) {
+            return self.b.ins().bnot(lanes);
+        }
+        let outputs = lane_loop
+            .outputs
+            .iter()
+            .filter(|(_, it)| it.ty != Type::Predicate);
+        let needing = self.lanes_that_need(&Vec::from_iter(outputs.map(|&(slot, _)| slot)));
+        let are_few = (self.b.ins()).icmp_imm_u(IntCC::UnsignedLessThanOrEqual, lanes, 0xf);
+        let are_few = self.b.ins().uextend(I32, are_few);
+        self.b.ins().bor(needing, are_few)
+    }
+
+    /// Emits a loop over each stretch of adjacent `lanes`, of which there is at least one. `emit` is given
+    /// the stretch's first lane and the one after its last.
+    pub(super) fn for_each_stretch(
+        &mut self,
+        lanes: Value,
+        emit: impl FnOnce(&mut Self, [Value; 2]),
+    ) {
+        let [stretch, after] = [(); 2].map(|()| self.b.create_block());
         let lanes = self.b.ins().uextend(I64, lanes);
         self.b.ins().jump(stretch, &[lanes.into()]);
 
@@ -100,35 +114,46 @@ impl Translator<'_, '_> {
         let negated = self.b.ins().ineg(rest);
         let lowest = self.b.ins().band(rest, negated);
         let carried = self.b.ins().iadd(rest, lowest);
-        let [first, end] = [rest, carried].map(|set| self.b.ins().ctz(set));
-        self.b.ins().jump(body, &[first.into()]);
-
-        let lane = self.b.append_block_param(body, I64);
-        self.b.switch_to_block(body);
-        for (&holds, bit) in holds.iter().zip(self.run_lane(lane_loop, lane)) {
-            let so_far = self.b.use_var(holds);
-            let so_far = self.b.ins().bor(so_far, bit);
-            self.b.def_var(holds, so_far);
-        }
-        let next = self.b.ins().iadd_imm_u(lane, 1);
-        let is_done = self.b.ins().icmp(IntCC::Equal, next, end);
-        self.b
-            .ins()
-            .brif(is_done, next_stretch, &[], body, &[next.into()]);
-        self.b.seal_block(body);
-
-        self.b.seal_block(next_stretch);
-        self.b.switch_to_block(next_stretch);
+        let ends = [rest, carried].map(|set| self.b.ins().ctz(set));
+        emit(self, ends);
         let left = self.b.ins().band(rest, carried);
+        self.b.ins().brif(left, stretch, &[left.into()], after, &[]);
+        self.b.seal_block(stretch);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
+    }
+
+    /// Emits a loop over `lanes`, which goes on to `after` with the lanes in which each predicate holds.
+    fn scalar_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: Block) {
+        let none = self.b.ins().iconst(I32, 0);
+        let holds = Vec::from_iter(lane_loop.predicates().map(|_| self.b.declare_var(I32)));
+        holds.iter().for_each(|&holds| self.b.def_var(holds, none));
+        let has_checks = lane_loop.steps.iter().any(LaneStep::is_scattered);
+        self.loop_check_values = has_checks.then(|| self.check_values());
+        self.for_each_stretch(lanes, |this, [first, end]| {
+            let body = this.b.create_block();
+            this.b.ins().jump(body, &[first.into()]);
+            let lane = this.b.append_block_param(body, I64);
+            this.b.switch_to_block(body);
+            for (&holds, bit) in holds.iter().zip(this.run_lane(lane_loop, lane)) {
+                let so_far = this.b.use_var(holds);
+                let so_far = this.b.ins().bor(so_far, bit);
+                this.b.def_var(holds, so_far);
+            }
+            let (next, done) = (this.b.ins().iadd_imm_u(lane, 1), this.b.create_block());
+            let is_done = this.b.ins().icmp(IntCC::Equal, next, end);
+            this.b.ins().brif(is_done, done, &[], body, &[next.into()]);
+            this.b.seal_block(body);
+            this.b.seal_block(done);
+            this.b.switch_to_block(done);
+        });
+        self.loop_check_values = None;
         let holds = Vec::from_iter(
             holds
                 .iter()
                 .map(|&holds| BlockArg::from(self.b.use_var(holds))),
         );
-        self.b
-            .ins()
-            .brif(left, stretch, &[left.into()], after, &holds);
-        self.b.seal_block(stretch);
+        self.b.ins().jump(after, &holds);
     }
 
     /// Emits the steps and the outputs of one lane. Returns the lane's bit of each predicate.

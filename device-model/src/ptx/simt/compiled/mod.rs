@@ -10,7 +10,7 @@
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
 //! | [`operands`] | Find a register's value within a stretch |
-//! | [`formulas`], [`accesses`], [`touched`], [`shuffles`] | Compile what is done once for all lanes |
+//! | [`formulas`], [`accesses`], [`touched`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
 //! | [`context`] | Lets compiled code call the interpreter |
 
@@ -21,6 +21,7 @@ mod formulas;
 mod lane_loop;
 mod operands;
 mod plan;
+mod reductions;
 mod segments;
 mod shuffles;
 mod touched;
@@ -28,23 +29,23 @@ mod translate;
 mod vector_loop;
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use micsim_sim_core::Engine;
 
 use super::calls::{Activation, Group, Limits, Progress};
 use super::code::{Rank, SimtCode};
-use super::counting::Counts;
-use super::observations::Observations;
+use super::counting::{Counts, LaneInstructions};
+use super::observations::{Form, FormList, Observations, describe, describe_also};
 use super::registers::Register;
 use super::warp_memory::WarpMemory;
 use crate::memory::lines::LINE;
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::PackedCounts;
+use crate::ptx::code::{LaneField, PackedCounts, Stop};
 use crate::ptx::jit::backend::Backend;
-use crate::ptx::warp::LANES;
-use context::{Context, MAX_WAITING_PLACES, Status, conform, describe, describe_also};
+use context::{Context, MAX_WAITING_PLACES, Status, conform};
 use plan::Plan;
-use segments::{FormList, Segment};
+use segments::Segment;
 
 /// Compiling a step takes about as long as interpreting this many.
 const COST_OF_COMPILING: u64 = match (cfg!(test), cfg!(debug_assertions)) {
@@ -57,8 +58,8 @@ const COST_OF_COMPILING: u64 = match (cfg!(test), cfg!(debug_assertions)) {
 /// The fixed cost of compiling a function, in steps.
 const OVERHEAD: u64 = 8;
 
-/// The most instructions in the visited blocks of a function. A run of compiled code then counts
-/// fewer than 65,536 for each lane.
+/// The most instructions in the visited blocks of a function. The counts of a run of compiled code
+/// then fit one [`PackedCounts`].
 const MAX_INSTRUCTIONS: u64 = 1 << 14;
 
 pub(super) struct Compiler {
@@ -84,6 +85,7 @@ struct MachineCode {
     segments: Vec<Segment>,
     /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
     waiting_places: Vec<Rank>,
+    waiting: Box<[u32; MAX_WAITING_PLACES]>,
 }
 
 // SAFETY: the address leads to code that never changes, and that holds no pointer to any state.
@@ -94,10 +96,18 @@ unsafe impl Send for MachineCode {}
 #[expect(unsafe_code)]
 unsafe impl Send for Compiler {}
 
+/// Which groups may enter compiled code at a block.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Entry {
+    #[default]
+    Closed,
+    WholeWarp,
+    Open,
+}
+
 #[derive(Default)]
 struct CompiledBlock {
-    /// Whether there is code for the block. If not, lanes that reach it return to the interpreter.
-    has_code: bool,
+    entry: Entry,
     /// The forms of the live registers.
     at_start: FormList,
     at_end: FormList,
@@ -147,7 +157,7 @@ impl Compiler {
     fn compile(&mut self, plan: Plan, is_observed: bool) -> Option<MachineCode> {
         let blocks = (0..)
             .zip(&plan.code.blocks)
-            .filter(|&(rank, _)| plan.is_compiled(rank));
+            .filter(|&(rank, _)| plan.is_visited(rank));
         let costs = blocks.map(|(_, block)| block.cost.instructions());
         let mut waiting_places = Vec::from_iter(plan.waiting.iter().flatten().copied());
         waiting_places.sort_unstable();
@@ -166,7 +176,34 @@ impl Compiler {
             blocks,
             segments,
             waiting_places,
+            waiting: Box::new([0; MAX_WAITING_PLACES]),
         })
+    }
+}
+
+impl Activation {
+    /// Readies the registers for compiled code that expects `lanes` to have `forms`, if that can be done.
+    #[inline]
+    fn conform(&mut self, forms: &FormList, lanes: u32) -> bool {
+        let is_as_left =
+            |(left, known): &(u32, FormList)| *left == lanes && Arc::ptr_eq(known, forms);
+        if self.undescribed.take_if(|it| is_as_left(it)).is_some() {
+            return true;
+        }
+        self.describe_registers();
+        let sets = [lanes, self.lanes & !lanes];
+        if !conform(&mut self.registers, &self.code.types, forms, sets) {
+            return false;
+        }
+        // Compiled code may change any formula, so lanes that stay behind must have words.
+        let block_of = |group: &Group| &self.code.blocks[group.rank as usize];
+        let ready = (self.ready.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_start));
+        let stopped = (self.stopped.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_end));
+        for (lanes, live) in ready.chain(stopped) {
+            live.ones()
+                .for_each(|slot| self.registers[slot].expand(lanes));
+        }
+        true
     }
 }
 
@@ -174,59 +211,43 @@ impl CompiledFunction {
     /// Runs compiled code from the start of the block of `group`, which becomes the lanes that ran
     /// last. Lanes that were left waiting on the way become ready.
     #[expect(unsafe_code)]
+    #[inline]
     pub(super) fn run(
-        &self,
+        &mut self,
         call: &mut Activation,
         observations: &mut Observations,
         warp_memory: &mut WarpMemory,
-        counts: &mut Counts,
+        (counts, instructions): (&mut Counts, &mut LaneInstructions),
         (group, limits): (&mut Group, Limits),
     ) -> Result<Progress, BadAccess> {
         let lanes = group.lanes;
-        let compiled = self.latest.as_ref();
-        let Some(compiled) =
-            compiled.filter(|compiled| compiled.blocks[group.rank as usize].has_code)
-        else {
+        let may_enter =
+            |compiled: &&mut MachineCode| match compiled.blocks[group.rank as usize].entry {
+                Entry::Closed => false,
+                Entry::WholeWarp => lanes & limits.synchronising == u32::MAX,
+                Entry::Open => true,
+            };
+        let Some(compiled) = self.latest.as_mut().filter(may_enter) else {
             return Ok(Progress::None);
         };
-        let forms = &compiled.blocks[group.rank as usize].at_start;
-        if !conform(
-            &mut call.registers,
-            &call.code.types,
-            forms,
-            [lanes, call.lanes & !lanes],
-        ) {
+        if !call.conform(&compiled.blocks[group.rank as usize].at_start, lanes) {
             return Ok(Progress::Declined);
         }
-        // Compiled code may change any formula, so lanes that stay behind must have words.
-        let ready = call
-            .ready
-            .0
-            .iter()
-            .map(|it| (it.lanes, &call.code.blocks[it.rank as usize].live_at_start));
-        let stopped = call
-            .stopped
-            .0
-            .iter()
-            .map(|it| (it.lanes, &call.code.blocks[it.rank as usize].live_at_end));
-        for (lanes, live) in ready.chain(stopped) {
-            live.ones()
-                .for_each(|slot| call.registers[slot].expand(lanes));
-        }
-
         let memory = &mut *warp_memory.memory;
         let registers = &raw mut *call.registers;
         let mut context = Context {
-            instructions: [0; LANES],
+            instructions,
             counts: PackedCounts::default(),
             issues: counts.issues,
             synchronised: 0,
+            ran: counts.lanes,
             rank: group.rank,
             lanes,
+            bystanders: call.lanes & !lanes,
             max_rank: limits.rank,
             synchronising: limits.synchronising,
             max_issues: limits.issues,
-            waiting: [0; MAX_WAITING_PLACES],
+            waiting: &raw mut *compiled.waiting,
             base: memory.span().start.word(),
             region: memory.own_start(),
             replica: memory.replica_view(),
@@ -264,9 +285,7 @@ impl CompiledFunction {
         {
             *total += bytes;
         }
-        for (total, instructions) in counts.instructions.iter_mut().zip(context.instructions) {
-            *total += u64::from(instructions);
-        }
+        counts.lanes = context.ran;
         counts.add_to_work(context.counts, 1);
         counts.issues = context.issues;
         counts.synchronised += context.synchronised;
@@ -277,6 +296,16 @@ impl CompiledFunction {
             rank: context.rank,
             lanes: context.lanes,
         };
+        if status == Status::Paused {
+            let (stop, next) = call.stop_at(group.rank);
+            if let Stop::Barrier { .. } = stop {
+                for field in LaneField::BARRIER_OPERANDS {
+                    describe(call.field(field), Form::UNIFORM, group.lanes);
+                }
+            }
+            call.undescribed = Some((group.lanes, compiled.blocks[next as usize].at_start.clone()));
+            return Ok(Progress::ToPause);
+        }
         let block = &compiled.blocks[group.rank as usize];
         let (forms, progress) = match status {
             Status::AtStart => (&block.at_start[..], Progress::ToStart),
@@ -286,9 +315,9 @@ impl CompiledFunction {
         for &(slot, form) in forms {
             describe(&mut call.registers[slot as usize], form, group.lanes);
         }
-        for (&rank, lanes) in compiled.waiting_places.iter().zip(context.waiting) {
+        for (&rank, lanes) in compiled.waiting_places.iter().zip(*compiled.waiting) {
             if lanes != 0 {
-                for &(slot, form) in &compiled.blocks[rank as usize].at_start {
+                for &(slot, form) in compiled.blocks[rank as usize].at_start.iter() {
                     describe_also(&mut call.registers[slot as usize], form, lanes);
                 }
                 call.ready.add(Group { rank, lanes });

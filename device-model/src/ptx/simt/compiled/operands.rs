@@ -60,8 +60,13 @@ impl Translator<'_, '_> {
 
     /// Sets a predicate for `lanes` to whether they are in `holds`.
     pub(super) fn store_predicate(&mut self, slot: Slot, holds: Value, lanes: Value) {
-        let old = self.stored_predicate(slot);
-        let new = self.b.ins().bitselect(lanes, holds, old);
+        let new = match self.plan.outlives_blocks[slot as usize] {
+            true => {
+                let old = self.stored_predicate(slot);
+                self.b.ins().bitselect(lanes, holds, old)
+            }
+            false => holds,
+        };
         self.b.set(self.registers, base_offset(slot), new);
     }
 

@@ -7,10 +7,11 @@
 
 use std::collections::BTreeSet;
 
+use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
 use crate::ptx::code::{EQUAL, GREATER, LESS, LaneField, Operation, Stop, WarpOp};
-use crate::ptx::simt::code::{Block, End, Rank, SimtCode};
+use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
 use crate::ptx::simt::registers::{Slot, is_integer};
 use crate::ptx::simt::step::{Kind, Progression, Step};
@@ -54,6 +55,8 @@ pub(super) struct Plan<'a> {
     pub(super) forms: Vec<Option<Forms>>,
     /// For each block, the blocks at which lanes may wait while it runs.
     pub(super) waiting: Vec<BTreeSet<Rank>>,
+    /// The registers that some block needs at its start. Lanes that are not running need no other predicate.
+    pub(super) outlives_blocks: FixedBitSet,
 }
 
 impl<'a> Plan<'a> {
@@ -63,7 +66,12 @@ impl<'a> Plan<'a> {
         memory: &WarpMemory,
     ) -> Self {
         let seeds = observations.blocks.iter();
+        let mut outlives_blocks = FixedBitSet::with_capacity(code.types.len());
+        for block in &code.blocks {
+            outlives_blocks.union_with(&block.live_at_start);
+        }
         let mut plan = Self {
+            outlives_blocks,
             code,
             observations,
             is_observed: memory.is_observed,
@@ -83,8 +91,19 @@ impl<'a> Plan<'a> {
         plan
     }
 
-    pub(super) fn is_compiled(&self, rank: Rank) -> bool {
+    pub(super) fn is_visited(&self, rank: Rank) -> bool {
         self.observations.blocks[rank as usize].visits > 0
+    }
+
+    pub(super) fn is_compiled(&self, rank: Rank) -> bool {
+        self.is_visited(rank)
+            && (self.is_observed || !self.code.blocks[rank as usize].is_inside_reduction)
+    }
+
+    /// The reduction that is compiled in place of a block and those that follow it.
+    pub(super) fn reduction(&self, rank: Rank) -> Option<&'a Reduction> {
+        let reduction = self.code.blocks[rank as usize].reduction.as_deref();
+        reduction.filter(|_| !self.is_observed)
     }
 
     /// Whether lanes may part at the branch of a block, given the `forms` there.
@@ -103,6 +122,11 @@ impl<'a> Plan<'a> {
             {
                 None
             }
+            End::Stop(Stop::Barrier { .. }, next) => {
+                let is_uniform = |field| self.form(forms, self.code.field(field)) == Form::UNIFORM;
+                let is_plain = LaneField::BARRIER_OPERANDS.into_iter().all(is_uniform);
+                (is_plain && !self.code.needs_result(next)).then_some(next)
+            }
             End::Stop(Stop::Loop | Stop::Store | Stop::WarpSync(_), next) => Some(next),
             _ => None,
         }
@@ -119,6 +143,10 @@ impl<'a> Plan<'a> {
     fn propagate(&mut self, rank: Rank) -> bool {
         let block = &self.code.blocks[rank as usize];
         let mut forms = self.forms[rank as usize].clone().unwrap_or_default();
+        if let Some(reduction) = self.reduction(rank) {
+            reduction.apply(&mut forms);
+            return self.reach(reduction.next, &forms, &BTreeSet::new());
+        }
         let mut waiting = self.waiting[rank as usize].clone();
         let mut changed = false;
         for step in &block.steps {
@@ -145,7 +173,7 @@ impl<'a> Plan<'a> {
                 waiting.insert(one.max(other));
             }
             // Lanes synchronise only while none waits elsewhere.
-            End::Stop(Stop::WarpSync(_), _) => waiting.clear(),
+            End::Stop(Stop::WarpSync(_) | Stop::Barrier { .. }, _) => waiting.clear(),
             _ => {}
         }
         if let Some(step) = &block.synchronisation {

@@ -15,12 +15,9 @@ use fixedbitset::FixedBitSet;
 use super::plan::{Method, Plan};
 use crate::ptx::simt::code::{Block, Rank};
 use crate::ptx::simt::lower::step_back;
-use crate::ptx::simt::observations::{Form, Forms};
+use crate::ptx::simt::observations::{FormList, Forms};
 use crate::ptx::simt::registers::Slot;
 use crate::ptx::simt::step::{Kind, Step};
-
-/// Registers with their forms.
-pub(super) type FormList = Box<[(Slot, Form)]>;
 
 pub(super) struct Segment {
     pub(super) rank: Rank,
@@ -143,9 +140,9 @@ impl Segment {
             });
             methods.push(plan.apply(step, forms));
         }
-        let needed = list(plan, forms, live).into_iter();
+        let needed = list(plan, forms, live);
         let (outputs, untouched): (Vec<_>, Vec<_>) =
-            needed.partition(|(slot, _)| written.contains(slot));
+            needed.iter().partition(|(slot, _)| written.contains(slot));
         Self {
             rank,
             steps,

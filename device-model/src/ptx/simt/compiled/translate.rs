@@ -14,14 +14,16 @@ use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::CompiledBlock;
+use super::accesses::CheckValues;
 use super::context::{Context, Status};
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
+use super::{CompiledBlock, Entry};
 use crate::ptx::code::Stop;
 use crate::ptx::jit::backend::{Backend, BuilderExt, signature};
-use crate::ptx::simt::code::{End, Rank};
+use crate::ptx::simt::code::{End, Rank, Reduction};
 use crate::ptx::simt::observations::{Form, Forms};
+use crate::ptx::simt::registers::Slot;
 
 /// Compiles a function, which takes its [`Context`] and its registers and returns a [`Status`].
 pub(super) fn compile(
@@ -86,6 +88,10 @@ pub(super) struct Translator<'a, 'f> {
     /// The running lanes.
     pub(super) lanes: Variable,
     pub(super) counters: Counters,
+    /// Present within a loop over the lanes that checks accesses.
+    pub(super) loop_check_values: Option<CheckValues>,
+    /// The block that is being translated.
+    rank: Rank,
     /// The lanes that wait at each block where any can.
     waiting: BTreeMap<Rank, Variable>,
     /// The code at which lanes arrive at each block that they can reach.
@@ -129,6 +135,8 @@ impl<'a, 'f> Translator<'a, 'f> {
             plan,
             convention,
             check_lane_stub: 0,
+            loop_check_values: None,
+            rank: 0,
             context,
             registers: parameters[1],
             lanes,
@@ -169,13 +177,10 @@ impl<'a, 'f> Translator<'a, 'f> {
         let lanes = self.b.use_var(self.lanes);
         self.b.set(self.context, offset_of!(Context, rank), rank);
         self.b.set(self.context, offset_of!(Context, lanes), lanes);
+        let places = self.b.get(I64, self.context, offset_of!(Context, waiting));
         for (index, &waiting) in self.waiting.values().enumerate() {
             let lanes = self.b.use_var(waiting);
-            self.b.set(
-                self.context,
-                offset_of!(Context, waiting) + index * size_of::<u32>(),
-                lanes,
-            );
+            self.b.set(places, index * size_of::<u32>(), lanes);
         }
         self.b.ins().return_(&[status]);
     }
@@ -212,13 +217,19 @@ impl<'a, 'f> Translator<'a, 'f> {
             return CompiledBlock::default();
         };
         let mut compiled = CompiledBlock {
-            has_code: self.plan.is_compiled(rank),
+            entry: match self.plan.reduction(rank) {
+                _ if !self.plan.is_compiled(rank) => Entry::Closed,
+                Some(reduction) if reduction.is_loop => Entry::Closed,
+                Some(_) => Entry::WholeWarp,
+                None => Entry::Open,
+            },
             at_start: list(self.plan, &forms, &block.live_at_start),
-            at_end: Box::default(),
+            at_end: Default::default(),
         };
+        self.rank = rank;
         self.b.switch_to_block(self.arrivals[&rank]);
         self.join_waiting_lanes(rank);
-        if !compiled.has_code {
+        if !self.plan.is_compiled(rank) {
             self.leave(rank, Status::AtStart);
             return compiled;
         }
@@ -228,6 +239,10 @@ impl<'a, 'f> Translator<'a, 'f> {
                 .ins()
                 .icmp_imm_u(IntCC::UnsignedLessThanOrEqual, max_rank, i64::from(rank));
         self.rarely(yields, |this| this.leave(rank, Status::AtStart));
+        if let Some(reduction) = self.plan.reduction(rank) {
+            self.reduction(rank, reduction, forms);
+            return compiled;
+        }
         if block.retries {
             let lanes = self.b.use_var(self.lanes);
             let below = self.b.ins().iadd_imm_s(lanes, -1);
@@ -241,6 +256,50 @@ impl<'a, 'f> Translator<'a, 'f> {
         compiled.at_end = list(self.plan, &forms, &block.live_at_end);
         self.end(rank, forms);
         compiled
+    }
+
+    /// Translates the reduction that starts at a block. Any but a whole warp leaves it to the interpreter.
+    fn reduction(&mut self, rank: Rank, reduction: &Reduction, mut forms: Forms) {
+        let (lanes, all) = (self.b.use_var(self.lanes), self.synchronising_lanes());
+        let both = self.b.ins().band(lanes, all);
+        let missing = self.b.ins().bnot(both);
+        self.rarely(missing, |this| this.leave(rank, Status::AtStart));
+        for &rank in &reduction.blocks {
+            self.count_block(&self.plan.code.blocks[rank as usize]);
+        }
+        self.count_synchronisations(reduction.shuffles);
+        self.reduce(reduction, &forms);
+        reduction.apply(&mut forms);
+        self.expand_for(reduction.next, &forms, lanes);
+        self.b.ins().jump(self.arrivals[&reduction.next], &[]);
+    }
+
+    fn synchronising_lanes(&mut self) -> Value {
+        (self.b).get(I32, self.context, offset_of!(Context, synchronising))
+    }
+
+    /// Leaves at the stop of a block with the registers ready for the `next`, unless `is_unready` is not
+    /// zero.
+    fn pause(&mut self, [rank, next]: [Rank; 2], forms: &Forms, is_unready: Value) {
+        self.rarely(is_unready, |this| this.leave(rank, Status::AtEnd));
+        let lanes = self.b.use_var(self.lanes);
+        self.expand_for(next, forms, lanes);
+        self.leave(rank, Status::Paused);
+    }
+
+    /// The lanes, other than the running ones, that may need their values in any of `slots`.
+    pub(super) fn lanes_that_need(&mut self, slots: &[Slot]) -> Value {
+        let mut lanes = self
+            .b
+            .get(I32, self.context, offset_of!(Context, bystanders));
+        for place in &self.plan.waiting[self.rank as usize] {
+            let live = &self.plan.code.blocks[*place as usize].live_at_start;
+            if slots.iter().any(|&slot| live[slot as usize]) {
+                let waiting = self.b.use_var(self.waiting[place]);
+                lanes = self.b.ins().bor(lanes, waiting);
+            }
+        }
+        lanes
     }
 
     /// Adds the lanes that wait at a block to the running ones.
@@ -319,20 +378,27 @@ impl<'a, 'f> Translator<'a, 'f> {
             (End::Stop(stop, _), Some(next)) => (stop, next),
             (End::Stop(..), None) => return self.leave(rank, Status::AtEnd),
         };
-        if stop == Stop::Loop {
+        if stop == Stop::Loop && !block.is_inside_reduction {
             let is_used_up = self.has_used_up_issues();
-            self.rarely(is_used_up, |this| this.leave(rank, Status::AtEnd));
-        } else if let Stop::WarpSync(_) = stop {
-            let lanes = self.b.use_var(self.lanes);
-            let all = self
-                .b
-                .get(I32, self.context, offset_of!(Context, synchronising));
+            self.rarely(is_used_up, |this| {
+                let mut waiting = this.b.ins().iconst(I32, 0);
+                for place in &this.plan.waiting[rank as usize] {
+                    let lanes = this.b.use_var(this.waiting[place]);
+                    waiting = this.b.ins().bor(waiting, lanes);
+                }
+                this.pause([rank, next], &forms, waiting);
+            });
+        } else if let Stop::WarpSync(_) | Stop::Barrier { .. } = stop {
+            let (lanes, all) = (self.b.use_var(self.lanes), self.synchronising_lanes());
             let mut must_wait = self.b.ins().bxor(lanes, all);
+            if let Stop::Barrier { .. } = stop {
+                return self.pause([rank, next], &forms, must_wait);
+            }
             if let Some(lacks_source) = self.lacks_source(block, &forms) {
                 must_wait = self.b.ins().bor(must_wait, lacks_source);
             }
             self.rarely(must_wait, |this| this.leave(rank, Status::AtEnd));
-            self.count_synchronisation();
+            self.count_synchronisations(1);
             if block.synchronisation.is_some() {
                 let steps = block.steps.len()..block.steps.len() + 1;
                 let live = &self.plan.code.blocks[next as usize].live_at_start;

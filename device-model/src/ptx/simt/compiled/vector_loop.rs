@@ -1,8 +1,10 @@
-//! Compiles a [loop over the lanes](super::lane_loop) to vector instructions, for a whole warp.
+//! Compiles a [loop over the lanes](super::lane_loop) to vector instructions.
 //!
 //! A vector has 128 bits, the most that Cranelift has, and holds the words of two lanes. A value of
 //! 32 bits is the low half of its word, and whatever is computed in the high half is ignored. A
 //! predicate is a word of all ones or all zeros.
+//!
+//! The loop computes all lanes up to the highest that runs, so the words of the others must not be needed.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I32, I32X4, I64, I64X2};
@@ -14,14 +16,14 @@ use micsim_ptx::Type;
 use super::lane_loop::{LaneLoop, LaneStep};
 use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
-use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U64, UNORDERED};
+use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64, UNORDERED};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::compute;
+use crate::ptx::simt::registers::is_integer;
 use crate::ptx::simt::step::Kind;
-use crate::ptx::warp::LANES;
 
 /// The vector that holds values of type `ty`.
-fn vector_type(ty: Type) -> ir::Type {
+pub(super) fn vector_type(ty: Type) -> ir::Type {
     match (ty, ty.bits()) {
         (Type::Float(_), 32) => F32X4,
         (Type::Float(_), _) => F64X2,
@@ -37,15 +39,11 @@ impl LaneStep<'_> {
         let operation = match self.step.kind {
             Kind::Compute(operation) => operation,
             _ if self.is_scattered() => return false,
-            Kind::Load(_) => return ty.bits() >= 32 && ty.bits() == self.ty.bits(),
+            Kind::Load(_) => return ty.bits() >= 32 && converts(ty, self.ty),
             _ => return ty.bits() >= 32 && self.from[1].ty.bits() >= ty.bits(),
         };
-        let result = operation.result_type(ty);
-        let holds = |register: Type, ty: Type| {
-            register.bits() >= ty.bits() && (register == Type::Predicate) == (ty == Type::Predicate)
-        };
-        let is_read_whole = |(operand, ty): (&Operand, Type)| {
-            matches!(operand.source, Source::Constant(_)) || holds(operand.ty, ty)
+        let is_readable = |(operand, ty): (&Operand, Type)| {
+            matches!(operand.source, Source::Constant(_)) || converts(operand.ty, ty)
         };
         let is_supported = match (operation, ty) {
             (Move | And | Or | Xor, Type::Predicate) => true,
@@ -54,22 +52,29 @@ impl LaneStep<'_> {
             (Compare(outcomes), Type::Float(_)) => {
                 ![LESS | GREATER, EQUAL | UNORDERED].contains(&outcomes)
             }
-            (Move | Select | Add | Subtract | Compare(_), _) => true,
             (
-                Multiply | Divide | FusedMultiplyAdd | SquareRoot | Negate | Absolute | Minimum
-                | Maximum,
-                Type::Float(_),
+                Move | Select | Add | Subtract | Multiply | Negate | Minimum | Maximum | Compare(_),
+                _,
             ) => true,
+            (Divide | FusedMultiplyAdd | SquareRoot | Absolute, Type::Float(_)) => true,
             (And | Or | Xor, _) => true,
+            (Convert(to), _) => is_integer(ty) && is_integer(to) && to.bits() >= 32,
+            (ShiftLeft | ShiftRight, _) => {
+                matches!(self.from[1].source, Source::Constant(amount) if amount < ty.bits().into())
+            }
             _ => false,
         };
         is_supported
-            && holds(result, self.ty)
-            && self
-                .from
-                .iter()
-                .zip(operation.operand_types(ty))
-                .all(is_read_whole)
+            && converts(operation.result_type(ty), self.ty)
+            && (self.from.iter().zip(operation.operand_types(ty))).all(is_readable)
+    }
+}
+
+/// Whether [`Translator::converted`] can make a value of one type into one of another.
+fn converts(from: Type, to: Type) -> bool {
+    match [from, to] {
+        [Type::Predicate, _] | [_, Type::Predicate] => from == to,
+        _ => from.bits() >= 32 || from.bits() >= to.bits(),
     }
 }
 
@@ -81,11 +86,11 @@ impl LaneLoop<'_> {
 
 /// The lanes that one trip of the loop computes, and two of them.
 #[derive(Clone, Copy)]
-struct Pair {
+pub(super) struct Pair {
     /// The trip's first lane.
-    first: Value,
+    pub(super) first: Value,
     /// How many lanes of the trip come before the two.
-    skipped: usize,
+    pub(super) skipped: usize,
 }
 
 impl Translator<'_, '_> {
@@ -110,6 +115,11 @@ impl Translator<'_, '_> {
 
     /// The four 32-bit parts of `vector` that `parts` names.
     pub(super) fn rearranged(&mut self, vector: Value, parts: [u8; 4]) -> Value {
+        self.picked([vector; 2], parts)
+    }
+
+    /// Four of the eight 32-bit parts of two vectors.
+    pub(super) fn picked(&mut self, vectors: [Value; 2], parts: [u8; 4]) -> Value {
         let bytes: [u8; 16] = std::array::from_fn(|byte| 4 * parts[byte / 4] + byte as u8 % 4);
         let bytes = self
             .b
@@ -117,12 +127,26 @@ impl Translator<'_, '_> {
             .dfg
             .immediates
             .push(ConstantData::from(&bytes[..]));
-        let vector = self.cast(vector, I8X16);
-        self.b.ins().shuffle(vector, vector, bytes)
+        let [low, high] = vectors.map(|vector| self.cast(vector, I8X16));
+        self.b.ins().shuffle(low, high, bytes)
     }
 
-    /// Emits the loop, which goes on to `after` with the lanes in which each predicate holds.
-    pub(super) fn vector_loop(&mut self, lane_loop: &LaneLoop, after: ir::Block) {
+    /// Does for two lanes what [`reinterpret`](crate::ptx::jit::operations::reinterpret) does for one.
+    fn converted(&mut self, vector: Value, from: Type, to: Type) -> Value {
+        if from.bits() != 32 || to.bits() != 64 {
+            return self.cast(vector, vector_type(to));
+        }
+        let halves = self.rearranged(vector, [0, 2, 0, 2]);
+        let halves = self.cast(halves, I32X4);
+        let words = match from {
+            Type::Signed(_) => self.b.ins().swiden_low(halves),
+            _ => self.b.ins().uwiden_low(halves),
+        };
+        self.cast(words, vector_type(to))
+    }
+
+    /// Emits the loop for `lanes`, which goes on to `after` with the lanes in which each predicate holds.
+    pub(super) fn vector_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: ir::Block) {
         let lanes_in_trip = match lane_loop.steps.len() + lane_loop.outputs.len() {
             0..=4 => 16,
             5..=12 => 8,
@@ -142,35 +166,41 @@ impl Translator<'_, '_> {
             .jump(body, &Vec::from_iter(start.map(BlockArg::from)));
 
         self.b.switch_to_block(body);
-        // Each trip's bits come in at the top, and have moved down to their place after the last.
-        for bits in &mut holds {
-            *bits = self.b.ins().ushr_imm_u(*bits, lanes_in_trip as i64);
-        }
+        let mut bits_of_trip = vec![none; holds.len()];
         for skipped in (0..lanes_in_trip).step_by(2) {
             let own_bits = self.run_pair(lane_loop, Pair { first, skipped });
-            for (bits, own) in holds.iter_mut().zip(own_bits) {
-                let own = self
-                    .b
-                    .ins()
-                    .ishl_imm_u(own, (LANES - lanes_in_trip + skipped) as i64);
+            for (bits, own) in bits_of_trip.iter_mut().zip(own_bits) {
+                let own = self.b.ins().ishl_imm_u(own, skipped as i64);
                 *bits = self.b.ins().bor(*bits, own);
             }
         }
+        for (bits, of_trip) in holds.iter_mut().zip(bits_of_trip) {
+            let in_place = self.b.ins().ishl(of_trip, first);
+            *bits = self.b.ins().bor(*bits, in_place);
+        }
         let next = self.b.ins().iadd_imm_u(first, lanes_in_trip as i64);
-        let goes_on = self.b.ins().icmp_imm_u(IntCC::NotEqual, next, LANES as i64);
+        let lanes = self.b.ins().uextend(I64, lanes);
+        let goes_on = self.b.ins().ushr(lanes, next);
         let next = Vec::from_iter([next].into_iter().chain(holds).map(BlockArg::from));
         self.b.ins().brif(goes_on, body, &next, after, &next[1..]);
         self.b.seal_block(body);
     }
 
     /// The values of two lanes in an operand, as a vector for the type `ty`.
-    fn vector_of(&mut self, operand: Operand, ty: Type, pair: Pair, results: &[Value]) -> Value {
+    pub(super) fn vector_of(
+        &mut self,
+        operand: Operand,
+        ty: Type,
+        pair: Pair,
+        results: &[Value],
+    ) -> Value {
         let vector = match operand.source {
-            Source::Result(index) => results[index],
+            Source::Result(index) => self.converted(results[index], operand.ty, ty),
             Source::Words(slot) => {
                 let word = self.element(self.registers, pair.first, 8);
-                self.b
-                    .get(vector_type(ty), word, words_offset(slot) + 8 * pair.skipped)
+                let words =
+                    (self.b).get(vector_type(ty), word, words_offset(slot) + 8 * pair.skipped);
+                self.converted(words, operand.ty, ty)
             }
             Source::Lanes(holds) => {
                 let lowered = self.b.ins().ushr(holds, pair.first);
@@ -201,7 +231,8 @@ impl Translator<'_, '_> {
                     0 => words,
                     _ => {
                         let distances = self.vector(I64X2, bytemuck::cast(distances));
-                        self.b.ins().iadd(words, distances)
+                        let words = self.b.ins().iadd(words, distances);
+                        self.converted(words, operand.ty, ty)
                     }
                 }
             }
@@ -216,14 +247,28 @@ impl Translator<'_, '_> {
         for &LaneStep {
             step,
             from,
+            ty,
             pointer,
-            ..
         } in &lane_loop.steps
         {
             let size = step.ty.size();
             let element = pointer.map(|first| self.element(first, pair.first, size));
             let offset = (pair.skipped as u64 * size) as i32;
             let result = match (&step.kind, element, size) {
+                (
+                    &Kind::Compute(operation @ (Operation::ShiftLeft | Operation::ShiftRight)),
+                    ..,
+                ) => {
+                    let vector = self.vector_of(from[0], step.ty, pair, &results);
+                    let amount = self.value_at(from[1], U32, None);
+                    compute(
+                        self.b,
+                        self.convention,
+                        operation,
+                        step.ty,
+                        [vector, amount, amount],
+                    )
+                }
                 (&Kind::Compute(operation), ..) => {
                     let types = operation.operand_types(step.ty);
                     let operands = [0, 1, 2]
@@ -250,7 +295,13 @@ impl Translator<'_, '_> {
                 }
                 _ => unreachable!("a loop has only computations and checked accesses"),
             };
-            results.push(result);
+            results.push(match step.kind {
+                Kind::Compute(operation) => {
+                    self.converted(result, operation.result_type(step.ty), ty)
+                }
+                Kind::Load(_) => self.converted(result, step.ty, ty),
+                _ => result,
+            });
         }
         let word = self.element(self.registers, pair.first, 8);
         let mut bits = Vec::new();
@@ -266,7 +317,12 @@ impl Translator<'_, '_> {
         bits
     }
 
-    fn compute_vectors(&mut self, operation: Operation, ty: Type, operands: [Value; 3]) -> Value {
+    pub(super) fn compute_vectors(
+        &mut self,
+        operation: Operation,
+        ty: Type,
+        operands: [Value; 3],
+    ) -> Value {
         let [x, y, z] = operands;
         let choose = |this: &mut Self, mask: Value, chosen: Value, other: Value| {
             let mask = this.cast(mask, vector_type(ty));
@@ -274,7 +330,8 @@ impl Translator<'_, '_> {
         };
         match operation {
             Operation::Select => choose(self, z, x, y),
-            Operation::Minimum | Operation::Maximum => {
+            Operation::Convert(to) => self.converted(x, ty, to),
+            Operation::Minimum | Operation::Maximum if !is_integer(ty) => {
                 let extreme = match operation {
                     Operation::Minimum => self.b.ins().fmin(x, y),
                     _ => self.b.ins().fmax(x, y),
