@@ -1,8 +1,8 @@
 //! The server's end of the shim's socket, and through it the program's memory.
 //!
 //! The server cannot address the program's memory, so it commands the shim to copy bytes between
-//! that memory and the *window*, a file that both sides have open. A read of 3 MiB is three such
-//! commands, since the window holds 1 MiB. The shim obeys commands only while it waits for the
+//! that memory and the *window*, a file that both sides have open. A long copy takes a command for each
+//! piece, and both sides copy at once. The shim obeys commands only while it waits for the
 //! reply to a request. `micsim_shim` describes the messages, and `spinning` decides which of them
 //! bypass the socket.
 //!
@@ -84,6 +84,17 @@ impl AsFd for Listener {
     }
 }
 
+/// The pieces in which a range passes through the window. Neighbours have different places there.
+fn pieces(mut rest: MemoryRange) -> impl Iterator<Item = MemoryRange> {
+    const PIECE_BYTES: u64 = WINDOW_BYTES / 4;
+    std::iter::from_fn(move || {
+        let bytes = rest.bytes.min(PIECE_BYTES - rest.address % PIECE_BYTES);
+        let piece = MemoryRange { bytes, ..rest };
+        (rest.address, rest.bytes) = (rest.address.wrapping_add(bytes), rest.bytes - bytes);
+        (bytes > 0).then_some(piece)
+    })
+}
+
 /// A connection to one of the program's processes, on which one request at a time is served.
 pub(crate) struct Connection {
     pub(crate) socket: Arc<UnixStream>,
@@ -161,19 +172,28 @@ impl Connection {
 
     /// Sends a command, and waits for the shim's answer.
     pub(crate) fn ask(&mut self, command: ShimCommand) -> io::Result<u64> {
+        self.start_asking(command)?;
+        let answer = self.answer()?;
+        self.spinning.stop_unwanted_spin(self.window.mailboxes());
+        Ok(answer)
+    }
+
+    fn start_asking(&mut self, command: ShimCommand) -> io::Result<()> {
         self.spinning.listen(self.window.mailboxes());
-        self.send(command)?;
+        self.send(command)
+    }
+
+    fn answer(&mut self) -> io::Result<u64> {
         self.mailboxes().to_server.spin();
         let mut answer = [0; 8];
         self.receive_bytes(&mut answer)?;
-        self.spinning.stop_unwanted_spin(self.window.mailboxes());
         Ok(u64::from_le_bytes(answer))
     }
 
     /// Puts bytes at the start of the window for the next command, and returns how many fit.
     pub(crate) fn fill_window(&mut self, bytes: &[u8]) -> u64 {
         self.attached = Default::default();
-        self.window.write(bytes)
+        self.window.write(0, bytes)
     }
 
     /// Like [`Self::ask`], for a command whose operand is the length of a text in the window.
@@ -211,8 +231,7 @@ impl Connection {
         None
     }
 
-    /// Fills `into`, of at most a window's size, as far as the program's memory can be read.
-    /// Returns the number of bytes read.
+    /// Fills `into` as far as the program's memory can be read. Returns the number of bytes read.
     fn read_some(&mut self, from: HostAddr, into: &mut [u8]) -> io::Result<usize> {
         let wanted = MemoryRange {
             address: from.word(),
@@ -223,34 +242,65 @@ impl Connection {
             return Ok(into.len());
         }
         self.attached = Default::default();
-        let length = self.ask(ShimCommand::Read(wanted))?.min(wanted.bytes) as usize;
-        self.window.read(0, &mut into[..length]);
-        Ok(length)
-    }
-
-    pub(crate) fn read(&mut self, mut from: HostAddr, into: &mut [u8]) -> Result<(), ProgramError> {
-        for piece in into.chunks_mut(WINDOW_BYTES as usize) {
-            if self.read_some(from, piece)? != piece.len() {
-                return Err(ProgramError::BadAddress("read"));
+        // The piece that has reached the window and not yet `into`, and the bytes that have done both.
+        let (mut arrived, mut done) = (MemoryRange::default(), 0);
+        let mut take = |window: &Window, piece: MemoryRange| {
+            window.read(
+                piece.window_offset(),
+                &mut into[done..][..piece.bytes as usize],
+            );
+            done += piece.bytes as usize;
+        };
+        for piece in pieces(wanted) {
+            self.start_asking(ShimCommand::Read(piece))?;
+            take(&self.window, arrived);
+            let bytes = self.answer()?.min(piece.bytes);
+            arrived = MemoryRange { bytes, ..piece };
+            if bytes < piece.bytes {
+                break;
             }
-            from = from.wrapping_add(WINDOW_BYTES);
         }
-        Ok(())
+        self.spinning.stop_unwanted_spin(self.window.mailboxes());
+        take(&self.window, arrived);
+        Ok(done)
     }
 
-    pub(crate) fn write(&mut self, mut to: HostAddr, from: &[u8]) -> Result<(), ProgramError> {
-        for piece in from.chunks(WINDOW_BYTES as usize) {
-            let bytes = self.fill_window(piece);
-            let range = MemoryRange {
-                address: to.word(),
-                bytes,
+    pub(crate) fn read(&mut self, from: HostAddr, into: &mut [u8]) -> Result<(), ProgramError> {
+        let is_whole = self.read_some(from, into)? == into.len();
+        is_whole
+            .then_some(())
+            .ok_or(ProgramError::BadAddress("read"))
+    }
+
+    pub(crate) fn write(&mut self, to: HostAddr, from: &[u8]) -> Result<(), ProgramError> {
+        let whole = MemoryRange {
+            address: to.word(),
+            bytes: from.len() as u64,
+        };
+        // The bytes of the piece that the shim is copying, if it is.
+        let (mut unanswered, mut is_whole) = (None, true);
+        for piece in pieces(whole).map(Some).chain([None]) {
+            if let Some(piece) = piece {
+                let start = piece.address.wrapping_sub(whole.address) as usize;
+                self.attached = Default::default();
+                (self.window).write(
+                    piece.window_offset(),
+                    &from[start..][..piece.bytes as usize],
+                );
+            }
+            if let Some(bytes) = unanswered {
+                is_whole = self.answer()? == bytes;
+            }
+            let Some(piece) = piece.filter(|_| is_whole) else {
+                break;
             };
-            if self.ask(ShimCommand::Write(range))? != bytes {
-                return Err(ProgramError::BadAddress("write"));
-            }
-            to = to.wrapping_add(WINDOW_BYTES);
+            self.start_asking(ShimCommand::Write(piece))?;
+            unanswered = Some(piece.bytes);
         }
-        Ok(())
+        self.spinning.stop_unwanted_spin(self.window.mailboxes());
+        is_whole
+            .then_some(())
+            .ok_or(ProgramError::BadAddress("write"))
     }
 
     /// Reads an array. The vector grows as the array is read, so an absurd `count` fails on a bad

@@ -49,12 +49,15 @@ impl Window {
         }
     }
 
-    /// Puts as many of `bytes` as fit at the window's start, and returns their number.
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> u64 {
-        let length = bytes.len().min(WINDOW_BYTES as usize);
-        let to = self.mapping.as_mut_ptr();
+    /// Puts as many of `bytes` as fit into the window from `offset` on, and returns their number.
+    pub(crate) fn write(&mut self, offset: u64, bytes: &[u8]) -> u64 {
+        assert!(offset <= WINDOW_BYTES);
+        let length = bytes.len().min((WINDOW_BYTES - offset) as usize);
         // SAFETY: the range is within the mapping, whose file cannot shrink, and nothing borrows it.
-        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), length) };
+        unsafe {
+            let to = self.mapping.as_mut_ptr().add(offset as usize);
+            to.copy_from_nonoverlapping(bytes.as_ptr(), length);
+        }
         length as u64
     }
 

@@ -56,6 +56,14 @@ pub struct MemoryRange {
     pub bytes: u64,
 }
 
+impl MemoryRange {
+    /// Where the range lies in the window when it is read or written. So the shim can copy one piece of
+    /// a long range while the server copies the piece before it.
+    pub fn window_offset(self) -> u64 {
+        self.address % WINDOW_BYTES
+    }
+}
+
 /// Whether the server is to carry out a call, or is only told of one that libgomp carries out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CallPhase {
@@ -214,9 +222,9 @@ pub enum ShimCommand {
     /// function, the count of items, their addresses, sizes and kinds, and the device. The region's
     /// requests use the same connection, and the shim then sends [`own_symbol::RESUME`].
     ReverseOffload([u64; 6]),
-    /// Copies memory to the window. The answer is how many bytes could be read.
+    /// Copies memory to its [place](MemoryRange::window_offset) in the window. The answer is how many bytes could be read.
     Read(MemoryRange),
-    /// Copies the window to memory. The answer is how many bytes could be written.
+    /// Copies such a place to memory. The answer is how many bytes could be written.
     Write(MemoryRange),
     /// Stores a kernel's changes to whole pages. For each page the window holds its old bytes and
     /// then its new ones, and only those that differ are stored. The pages must be writable.

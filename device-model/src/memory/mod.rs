@@ -412,7 +412,13 @@ impl Memory {
 
     /// The offset of `addr` in the region. An address below the region wraps to a huge offset.
     fn offset(&self, addr: DeviceAddr) -> usize {
-        addr.word().wrapping_sub(self.base) as usize
+        self.offset_of(addr.word())
+    }
+
+    /// [`offset`](Self::offset) for an address as a kernel has it.
+    #[inline]
+    pub(crate) fn offset_of(&self, addr: u64) -> usize {
+        addr.wrapping_sub(self.base) as usize
     }
 
     /// The live block that contains `addr`.
@@ -423,15 +429,6 @@ impl Memory {
             self.address(block.start),
             block.len() as u64,
         ))
-    }
-
-    /// Whether `len` bytes at `addr` lie in one block that is assumed to stay in the cache.
-    pub(crate) fn is_resident(&self, addr: u64, len: u64) -> bool {
-        let start = self.offset(DeviceAddr::new(addr));
-        let is_small_scratch = |block: Range<usize>| is_resident(Pool::Scratch, &block);
-        SCRATCH_ZONE.contains(&start)
-            && (self.block_around(start..start.saturating_add(len as usize)))
-                .is_some_and(is_small_scratch)
     }
 
     /// A number for the block at or below `addr` that no other block has had.

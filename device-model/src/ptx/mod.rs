@@ -197,7 +197,7 @@ impl PtxImage {
         for name in &source.optional_variables {
             variables.push(program.variable(name).unwrap_or_default());
         }
-        let buffers = LaunchBuffers::new(program, memory, settings.engine)?;
+        let buffers = LaunchBuffers::new(program, settings.engine)?;
         Ok((variables, buffers))
     }
 

@@ -76,14 +76,22 @@ pub(super) fn copy_to_file(file: &File, range: MemoryRange, offset: u64) -> u64 
     copied.max(0) as u64
 }
 
-/// Fills as much of a range as can be written from the start of a file, and says how much that is.
+/// Fills as much of a range as can be written from its place in the window, and says how much that is.
 ///
 /// # Safety
 /// Overwriting the range must break no invariant of the code that owns that memory.
 pub(super) unsafe fn copy_from_file(file: &File, range: MemoryRange) -> u64 {
     let descriptor = c_long::from(file.as_raw_fd());
     // SAFETY: the kernel checks the range, and the caller vouches for its contents.
-    let copied = unsafe { syscall(SYS_PREAD, descriptor, range.address, range.bytes, 0_u64) };
+    let copied = unsafe {
+        syscall(
+            SYS_PREAD,
+            descriptor,
+            range.address,
+            range.bytes,
+            range.window_offset(),
+        )
+    };
     copied.max(0) as u64
 }
 

@@ -293,7 +293,7 @@ impl Connection {
     /// Carries out a command that does not end the request, and returns the answer to it.
     fn execute(&self, command: ShimCommand) -> io::Result<u64> {
         Ok(match command {
-            ShimCommand::Read(range) => self.fill_window(range, 0),
+            ShimCommand::Read(range) => self.fill_window(range, range.window_offset()),
             ShimCommand::Write(range) => {
                 // SAFETY: the server writes only where libgomp asked it to, or to a block that
                 // `Allocate` returned.

@@ -11,7 +11,6 @@
 use micsim_sim_core::{DeviceAddr, DeviceFault};
 
 use super::{KernelResult, Scheduler};
-use crate::memory::WARPS;
 use crate::ptx::code::{
     Call, Callee, LINK, LOCALS, LaneField, LaneMode, PARAMETERS, PLAIN_LINKS, POSITION, Position,
 };
@@ -191,18 +190,13 @@ impl Scheduler<'_, '_> {
     /// depth as lane 0's.
     fn fork(&mut self, warp: usize, new: NewFrame, after: AfterReturn) -> KernelResult {
         self.count_issues(warp, 1);
-        let first_argument = new.index + PARAMETERS as usize;
-        let arguments = first_argument..first_argument + new.arguments;
+        let (caller, share) = (self.user_site(warp, 0), self.frames.share);
         for lane in 1..LANES {
-            let fresh = self.new_lane(warp, lane);
-            let distance = fresh.frames_end - self.warps[warp].lanes[0].frames_end;
-            let index = new.index + distance;
+            let (fresh, index) = (self.new_lane(warp, lane), new.index + lane * share);
             // A lane that waits for a uniform call keeps its frames, which all lie below this one.
             // Any other lane has none, and what is left of its last launch means nothing.
             let frame = self.warps[warp].lanes[lane].frame.clamp(fresh.frame, index);
             self.warps[warp].lanes[lane] = Lane { frame, ..fresh };
-            self.frames
-                .copy_within(arguments.clone(), first_argument + distance);
             self.enter(warp, lane, NewFrame { index, ..new }, AfterReturn::Join)?;
         }
         self.enter(warp, 0, new, AfterReturn::Join)?;
@@ -210,25 +204,39 @@ impl Scheduler<'_, '_> {
             // Lane 0's link also keeps the broadcast that is to follow the join.
             self.frames[new.index + LINK as usize] |= u64::from(lanes) << 32;
         }
+        self.warps[warp].active = u32::MAX;
+        if !self.fork_together(warp, caller, new.arguments) {
+            let first = new.index + PARAMETERS as usize;
+            for lane in 1..LANES {
+                (self.frames).copy_within(first..first + new.arguments, first + lane * share);
+            }
+        }
         self.activate(warp, u32::MAX);
         Ok(())
     }
 
     /// Makes `lanes` the active lanes, and gives each lane 0's elements of the per-lane arrays.
-    fn activate(&mut self, warp: usize, lanes: u32) {
-        let memory = &mut *self.launch.memory;
-        for array in self.per_lane_arrays {
-            let size = array.element_size;
-            let element = array.offset + warp * size;
-            let word = memory.read(element);
+    fn activate(&mut self, index: usize, lanes: u32) {
+        let warp = &mut self.warps[index];
+        (warp.active, warp.sweep, warp.preempted) = (lanes, lanes, 0);
+        (self.simt).copy_first_lane(
+            &mut self.simt_warps[index],
+            (index, warp),
+            self.launch.memory,
+        );
+    }
+
+    /// Ends the lanes of a warp that have all returned on the SIMT engine, lane 0 with this `result`.
+    pub(super) fn return_together(&mut self, index: usize, result: u64) {
+        let warp = &mut self.warps[index];
+        let lanes = std::mem::take(&mut warp.active);
+        if self.layout.thread_is_warp() {
+            warp.lanes[0].set(LaneField::Result, result);
             for lane in lanes_in(lanes & !1) {
-                memory.write(element + lane * WARPS * size, size, word);
+                let frame = &mut warp.lanes[lane].frame;
+                *frame -= decode_link(self.frames[*frame + LINK as usize]).0;
             }
         }
-        let warp = &mut self.warps[warp];
-        warp.active = lanes;
-        warp.sweep = lanes;
-        warp.preempted = 0;
     }
 
     /// Ends a fork. All lanes have returned, and lane 0 has not yet left its frame.
@@ -272,10 +280,12 @@ impl Scheduler<'_, '_> {
             AfterReturn::Join => warp.active &= !warp.finish_lane(),
             AfterReturn::Broadcast(lanes) => {
                 let result = warp.lanes[0].get(LaneField::Result);
-                warp.broadcast(lanes, result);
                 warp.yields = true;
                 let depth = warp.lanes[0].frame + self.frames.share - warp.lanes[0].frames_end;
                 self.simt_warps[index].uniform_call_returned(depth, result);
+                if !self.simt_warps[index].is_running() {
+                    warp.broadcast(lanes, result);
+                }
                 self.count_issues(index, 1);
                 self.activate(index, lanes);
             }

@@ -25,7 +25,9 @@ impl Scheduler<'_, '_> {
     pub(super) fn count_issues(&mut self, warp: usize, lanes: u32) {
         let mut busiest = 0;
         for lane in lanes_in(lanes) {
-            self.flush_counts(warp, lane);
+            if self.warps[warp].lanes[lane].counts.0 != 0 {
+                self.flush_counts(warp, lane);
+            }
             let instructions = std::mem::take(&mut self.warps[warp].lanes[lane].instructions);
             busiest = busiest.max(instructions);
         }

@@ -55,41 +55,17 @@ pub(super) struct LaunchBuffers {
     simt_warps: Vec<SimtWarp>,
     accesses: AccessBuffer,
     first_frame: Vec<u64>,
-    per_lane_arrays: Vec<PlacedArray>,
-}
-
-/// Where one of the ABI's [per-lane arrays](super::abi::PerLaneArray) lies.
-struct PlacedArray {
-    /// The offset of lane 0's copy in the memory's region.
-    offset: usize,
-    element_size: usize,
 }
 
 impl LaunchBuffers {
-    pub(super) fn new(
-        program: &Program,
-        memory: &Memory,
-        engine: Engine,
-    ) -> Result<Self, DeviceFault> {
-        let mut per_lane_arrays = Vec::new();
-        for array in program.abi.per_lane_arrays() {
-            if let Some(range) = program.variable(array.name)
-                && let Some(offset) = range.start.offset_from(memory.span().start)
-            {
-                per_lane_arrays.push(PlacedArray {
-                    offset: offset as usize,
-                    element_size: array.element_size,
-                });
-            }
-        }
+    pub(super) fn new(program: &Program, engine: Engine) -> Result<Self, DeviceFault> {
         Ok(Self {
             frames: Frames::new(LANES)?,
             warps: Vec::new(),
-            simt: Simt::new(engine),
+            simt: Simt::new(program, engine),
             simt_warps: Vec::new(),
             accesses: AccessBuffer::default(),
             first_frame: Vec::new(),
-            per_lane_arrays,
         })
     }
 }
@@ -197,7 +173,6 @@ struct Scheduler<'a, 'w> {
     simt_warps: &'w mut [SimtWarp],
     barriers: [Barrier; BARRIERS],
     accesses: &'w mut AccessBuffer,
-    per_lane_arrays: &'w [PlacedArray],
     /// The blocks that will be freed after this round, each with the warp that has asked for that.
     pending_frees: Vec<(usize, u64)>,
     /// Present while the team is being checked for a [livelock].
@@ -247,7 +222,6 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             simt: &mut buffers.simt,
             simt_warps: &mut buffers.simt_warps[..warps],
             accesses: &mut buffers.accesses,
-            per_lane_arrays: &buffers.per_lane_arrays,
             barriers: Default::default(),
             pending_frees: Vec::new(),
             history: None,

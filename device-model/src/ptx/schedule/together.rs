@@ -5,10 +5,12 @@
 
 use super::frames::Frames;
 use super::{KernelFault, KernelResult, Scheduler};
+use crate::ptx::code::LOCALS;
 use crate::ptx::hash::mix;
 use crate::ptx::probe::SyncPoint;
 use crate::ptx::simt::{FirstCall, LaneFrames, SimtExit, SimtState};
-use crate::ptx::warp::{Warp, WarpState, lanes_in};
+use crate::ptx::sites::Site;
+use crate::ptx::warp::{Lane, Warp, WarpState, lanes_in};
 
 /// What the scheduler does after a run on the SIMT engine.
 #[derive(PartialEq, Eq)]
@@ -30,12 +32,34 @@ impl Scheduler<'_, '_> {
     pub(super) fn start_together(&mut self, index: usize, variant: usize) -> bool {
         let (warp, program) = (&self.warps[index], self.launch.program);
         let fits = program.code(variant).frame_extent <= self.frames.share;
+        let first = FirstCall::at_start((0, variant), Site::UNKNOWN);
         fits && (self.simt).start(
             &mut self.simt_warps[index],
             warp,
-            variant,
+            first,
             self.first_frame,
             program,
+        )
+    }
+
+    /// Has the lanes of a warp that has just forked begin their function on the SIMT engine, if it is their
+    /// turn for that. Only lane 0's frame has the `arguments`.
+    pub(super) fn fork_together(&mut self, index: usize, caller: Site, arguments: usize) -> bool {
+        if self.history.is_some() || !self.simt_warps[index].takes_chance() {
+            return false;
+        }
+        let (warp, variant) = (&self.warps[index], self.position(index, 0).variant);
+        let Lane {
+            frame, frames_end, ..
+        } = warp.lanes[0];
+        let first = FirstCall::at_start((frame + self.frames.share - frames_end, variant), caller);
+        let words = &self.frames[frame + LOCALS as usize..][..1 + arguments];
+        (self.simt).start(
+            &mut self.simt_warps[index],
+            warp,
+            first,
+            words,
+            self.launch.program,
         )
     }
 
@@ -113,11 +137,9 @@ impl Scheduler<'_, '_> {
                 self.simt_warps[index].park(&mut to);
                 self.call_uniformly(index, call, lanes)?;
             }
-            SimtExit::Left { .. }
-                if self.simt_warps[index].has_ended() && !self.layout.thread_is_warp() =>
-            {
-                self.simt.restart(&mut self.simt_warps[index]);
-                self.warps[index].active = 0;
+            SimtExit::Ended => {
+                let result = self.simt.finish(&mut self.simt_warps[index]);
+                self.return_together(index, result);
             }
             SimtExit::Left { ends_turn } => {
                 if self.simt_warps[index].lacks_frames() {

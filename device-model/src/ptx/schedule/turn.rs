@@ -39,7 +39,7 @@ impl Scheduler<'_, '_> {
                 self.gather_if_converged(index);
             } else if warp.sweep != 0 {
                 self.advance(index)?;
-                // A lane that ran for its whole warp may have forked.
+                // A lane that ran for its whole warp may have ended a uniform call.
                 may_gather = is_one_lane;
             } else if std::mem::take(&mut warp.yields) {
                 // Preempted lanes that run in lockstep must catch up before any other lane stores,

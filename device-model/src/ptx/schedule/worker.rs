@@ -109,13 +109,9 @@ impl Services for WorkerServices<'_> {
 }
 
 impl Worker {
-    pub(super) fn new(
-        program: &Program,
-        memory: &Memory,
-        settings: &Settings,
-    ) -> Result<Self, DeviceFault> {
+    pub(super) fn new(program: &Program, settings: &Settings) -> Result<Self, DeviceFault> {
         Ok(Self {
-            buffers: LaunchBuffers::new(program, memory, settings.engine)?,
+            buffers: LaunchBuffers::new(program, settings.engine)?,
             jit: Jit::new(program, settings.engine, Subscription::default()),
         })
     }

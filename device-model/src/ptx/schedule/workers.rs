@@ -140,7 +140,7 @@ impl Workers {
         }
         while self.workers.len() < threads {
             self.workers
-                .push(Worker::new(launch.program, launch.memory, launch.settings).ok()?);
+                .push(Worker::new(launch.program, launch.settings).ok()?);
         }
         self.replicas
             .retain(|replica| replica.suits(launch.memory, lanes));

@@ -56,7 +56,7 @@ impl Execution<'_> {
         let formula = self.address_formula(step, at);
         let is_private = formula.is_some_and(|formula| memory.is_private(formula, size));
         if let Some(addresses) = formula.filter(|_| !memory.is_lane_by_lane) {
-            if let Some(held) = memory.private.find(addresses, size, lanes) {
+            if let Some(held) = memory.private_word(addresses, size, lanes, Access::Read) {
                 self.set_uniform(step.to, extend(step.ty, held.value));
                 return Ok(Seen::of_private_access(true));
             }
@@ -73,15 +73,15 @@ impl Execution<'_> {
         memory.load_each(step.ty, at, &addresses, lanes, &mut to.words)?;
         to.affine &= !lanes;
         let seen = Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]);
-        let Some(addresses) = formula else {
+        if formula.is_none() {
             return Ok(seen);
-        };
+        }
         let value = to.common_value(step.ty, lanes);
         if let Some(value) = value {
             self.set_uniform(step.to, value);
         }
         Ok(if is_private {
-            memory.hold(addresses, size, lanes, value)
+            Seen::of_private_access(value.is_some())
         } else {
             seen
         })
@@ -114,7 +114,8 @@ impl Execution<'_> {
             .then(|| from.common_value(step.ty, lanes))
             .flatten();
         if let Some(addresses) = formula.filter(|_| !memory.is_lane_by_lane) {
-            if let (Some(value), Some(held)) = (value, memory.private.find(addresses, size, lanes))
+            if let Some(value) = value
+                && let Some(held) = memory.private_word(addresses, size, lanes, Access::Write)
             {
                 (held.value, held.is_newer) = (value, true);
                 return Ok(Seen::of_private_access(true));
@@ -161,9 +162,9 @@ impl Execution<'_> {
             let offset = memory.locate(step.ty, at, addresses[lane], lane, Some(word))?;
             memory.memory.write(offset, size, word);
         }
-        Ok(match formula.filter(|_| is_private) {
-            Some(addresses) => memory.hold(addresses, size, lanes, value),
-            None => Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]),
+        Ok(match is_private {
+            true => Seen::of_private_access(value.is_some()),
+            false => Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]),
         })
     }
 

@@ -72,7 +72,7 @@ impl Simt {
         if is_observed {
             private.release_all(state.memory, &state.warp.lanes);
         }
-        let holds_arrays = state.program.code(warp.top().code.variant).mode == LaneMode::Lockstep;
+        let is_lockstep = state.program.code(warp.top().code.variant).mode == LaneMode::Lockstep;
         let mut run = Run {
             warp,
             functions: &mut self.functions,
@@ -81,7 +81,7 @@ impl Simt {
                 memory: state.memory,
                 lanes: &state.warp.lanes,
                 private,
-                holds_arrays,
+                arrays: if is_lockstep { &self.arrays } else { &[] },
                 accesses: state.accesses,
                 paths: state.is_followed.then_some(&mut self.paths),
                 is_observed,
@@ -94,7 +94,10 @@ impl Simt {
         };
         let exit = run.until_exit(state.must_leave);
         let (memory, counts) = (&mut run.memory, &run.counts);
-        if !matches!(exit, Ok(SimtExit::TurnOver)) && !memory.private.is_empty() {
+        if let Ok(SimtExit::UniformCall(_) | SimtExit::Ended) = exit {
+            memory.private.keep_only_first_lane();
+        }
+        if !matches!(exit, Ok(SimtExit::TurnOver)) {
             memory.private.release_all(memory.memory, memory.lanes);
         }
         state.work.instructions += counts.instructions;
@@ -156,7 +159,10 @@ impl<'a> Run<'a> {
             _ => {
                 self.warp.pace.end_stay(false);
                 let ends_turn = self.warp.pace.renews_quantum();
-                Ok(SimtExit::Left { ends_turn })
+                Ok(match self.warp.alive {
+                    0 => SimtExit::Ended,
+                    _ => SimtExit::Left { ends_turn },
+                })
             }
         }
     }

@@ -58,7 +58,7 @@ use calls::Activation;
 use counting::LaneInstructions;
 use functions::Functions;
 use pace::Pace;
-use private::PrivateWords;
+use private::{PlacedArray, PrivateWords};
 use registers::Register;
 pub(super) use transfer::{FirstCall, LaneFrames};
 
@@ -68,6 +68,7 @@ pub(super) const MIN_LANES: u32 = 8;
 /// What the engine keeps for an image.
 pub(super) struct Simt {
     functions: Functions,
+    arrays: Vec<PlacedArray>,
     /// The path of each lane in the last run, if a probe follows the warp.
     pub(super) paths: [Vec<u64>; LANES],
     /// The instructions on those paths.
@@ -104,6 +105,8 @@ pub(super) enum SimtExit {
     Barrier(BarrierArrival),
     /// Lane 0 is to make this call for all lanes, on another engine.
     UniformCall(Call),
+    /// All lanes have returned from the call in which they came here, and are no longer active.
+    Ended,
     /// Each lane stands at a stop that has not been handled, and must be scattered.
     Left {
         ends_turn: bool,
@@ -158,11 +161,6 @@ impl SimtWarp {
         !self.calls.is_empty() && !self.is_parked
     }
 
-    /// Whether all lanes have returned from the call in which they were gathered, and have ended.
-    pub(super) fn has_ended(&self) -> bool {
-        self.alive == 0
-    }
-
     /// Whether the lanes have [started](Simt::start) here, and their first frames are still to be made.
     pub(super) fn lacks_frames(&self) -> bool {
         self.lacks_frames && !self.calls.is_empty()
@@ -211,8 +209,9 @@ impl SimtWarp {
 }
 
 impl Simt {
-    pub(super) fn new(engine: Engine) -> Self {
+    pub(super) fn new(program: &Program, engine: Engine) -> Self {
         Self {
+            arrays: PlacedArray::all_of(program),
             functions: Functions::new(engine),
             paths: Default::default(),
             instructions: [0; LANES],
@@ -220,12 +219,38 @@ impl Simt {
         }
     }
 
-    /// Prepares `warp` for a new team.
-    pub(super) fn restart(&mut self, warp: &mut SimtWarp) {
+    /// Gives the active lanes of the warp number `index` lane 0's elements of the per-lane arrays.
+    pub(super) fn copy_first_lane(
+        &self,
+        together: &mut SimtWarp,
+        (index, warp): (usize, &Warp),
+        memory: &mut Memory,
+    ) {
+        for array in &self.arrays {
+            let word = array.first_lanes_word(index, warp.active, memory);
+            match together.is_running() {
+                true => together.private.hold(word, memory, &warp.lanes),
+                false => word.write_back(memory, &warp.lanes),
+            }
+        }
+    }
+
+    /// Ends the call of a warp that has [ended](SimtExit::Ended), and returns lane 0's result.
+    pub(super) fn finish(&mut self, warp: &mut SimtWarp) -> u64 {
+        let result = warp.top().field(LaneField::Result).word(0);
         self.functions.recycle(warp.calls.drain(..));
+        result
+    }
+
+    /// Prepares `warp` for a new team.
+    #[inline]
+    pub(super) fn restart(&mut self, warp: &mut SimtWarp) {
+        if !warp.calls.is_empty() {
+            self.functions.recycle(warp.calls.drain(..));
+            warp.instructions = LaneInstructions::default();
+        }
         warp.is_parked = false;
         warp.private.forget();
-        warp.instructions = LaneInstructions::default();
         warp.pace = Pace::default();
     }
 }

@@ -5,16 +5,78 @@
 //! loop those 32 stores would cost more than the loop. Such memory is no traffic and no other warp
 //! uses it, so the stores are held back until the warp waits at a barrier or another engine runs it.
 
+use std::ops::Range;
+
+use micsim_ptx::Type;
+use micsim_sim_core::Access;
+
 use super::registers::Affine;
-use crate::memory::Memory;
-use crate::ptx::access::{AccessKind, MemoryAccess, is_local, locate};
-use crate::ptx::sites::Site;
+use crate::memory::{LocalExtent, Memory, WARPS};
+use crate::ptx::access::is_local;
+use crate::ptx::arithmetic::extend;
+use crate::ptx::code::LOCAL_WINDOW;
+use crate::ptx::program::Program;
 use crate::ptx::warp::{LANES, Lane, lanes_in};
 
 /// The entries for local memory, which are chosen by the address of a word of 8 bytes.
 pub(super) const LOCAL_ENTRIES: usize = 8;
 
-/// A word that each of `lanes` has at its address. Those addresses have been checked. Compiled code
+/// Where one of the ABI's per-lane arrays lies.
+pub(super) struct PlacedArray {
+    /// The address of lane 0's copy.
+    start: u64,
+    element_size: usize,
+}
+
+impl PlacedArray {
+    pub(super) fn all_of(program: &Program) -> Vec<Self> {
+        let placed = program.abi.per_lane_arrays().iter().filter_map(|array| {
+            Some(Self {
+                start: program.variable(array.name)?.start.word(),
+                element_size: array.element_size,
+            })
+        });
+        placed.collect()
+    }
+
+    fn spacing(&self) -> u64 {
+        (WARPS * self.element_size) as u64
+    }
+
+    /// The addresses of all lanes' copies.
+    pub(super) fn extent(&self) -> Range<u64> {
+        self.start..self.start + LANES as u64 * self.spacing()
+    }
+
+    /// Whether each lane has its copy of one element at `addresses`.
+    #[inline]
+    pub(super) fn has_element(&self, addresses: Affine, size: usize) -> bool {
+        let offset = addresses.base.wrapping_sub(self.start);
+        (addresses.stride, size) == (self.spacing(), self.element_size) && offset < self.spacing()
+    }
+
+    /// The element of a warp, as a word that `lanes` are to get from lane 0.
+    pub(super) fn first_lanes_word(
+        &self,
+        warp: usize,
+        lanes: u32,
+        memory: &mut Memory,
+    ) -> PrivateWord {
+        let addresses = Affine {
+            base: self.start + (warp * self.element_size) as u64,
+            stride: self.spacing(),
+        };
+        PrivateWord {
+            addresses,
+            lanes,
+            size: self.element_size as u32,
+            value: memory.read(memory.offset_of(addresses.base)),
+            is_newer: true,
+        }
+    }
+}
+
+/// A word that each of `lanes` has at its address. Those addresses are valid. Compiled code
 /// reaches the fields by their offsets.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -33,6 +95,47 @@ impl PrivateWord {
     fn end(&self) -> u64 {
         self.addresses.at(LANES - 1) + u64::from(self.size)
     }
+
+    /// The offset of each copy in the memory.
+    #[inline]
+    fn offsets<'a>(
+        &self,
+        memory: &Memory,
+        lanes: &'a [Lane; LANES],
+    ) -> impl Iterator<Item = usize> + use<'a> {
+        let Affine { base, stride } = self.addresses;
+        let (in_local, in_region) = (
+            base.wrapping_sub(LOCAL_WINDOW) as usize,
+            memory.offset_of(base),
+        );
+        lanes_in(self.lanes).map(move |lane| match stride {
+            0 => lanes[lane].local + in_local,
+            _ => in_region + lane * stride as usize,
+        })
+    }
+
+    /// What memory has in all copies, if they are equal.
+    fn common_value(&self, memory: &mut Memory, lanes: &[Lane; LANES]) -> Option<u64> {
+        let ty = Type::Bits(8 * self.size as u8);
+        let mut values =
+            (self.offsets(memory, lanes)).map(|offset| extend(ty, memory.read(offset)));
+        values
+            .next()
+            .filter(|&first| values.all(|value| value == first))
+    }
+
+    pub(super) fn write_back(&self, memory: &mut Memory, lanes: &[Lane; LANES]) {
+        if is_local(self.addresses.base) {
+            let offset = self.addresses.base - LOCAL_WINDOW;
+            memory.note_local_stores(LocalExtent {
+                lowest: offset,
+                highest: offset,
+            });
+        }
+        for offset in self.offsets(memory, lanes) {
+            memory.write(offset, self.size as usize, self.value);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -40,9 +143,6 @@ impl PrivateWord {
 pub(super) struct PrivateWords {
     /// Those for local memory, and then two for per-lane arrays. No two overlap.
     pub(super) entries: [PrivateWord; LOCAL_ENTRIES + 2],
-    /// The first address and the length of a span outside which no access of a warp to adjacent
-    /// elements can start and reach a held word of a per-lane array.
-    pub(super) near_arrays: [u64; 2],
     /// The entries that are not empty, as a bit for each.
     used: u32,
 }
@@ -52,48 +152,43 @@ pub(super) fn entry_of_array(size: usize) -> usize {
     LOCAL_ENTRIES + usize::from(size == 8)
 }
 
-fn entry_of(addresses: Affine, size: usize) -> usize {
-    match addresses.stride {
-        0 => addresses.base as usize / 8 % LOCAL_ENTRIES,
-        _ => entry_of_array(size),
+fn entry_of(word: &PrivateWord) -> usize {
+    match word.addresses.stride {
+        0 => word.addresses.base as usize / 8 % LOCAL_ENTRIES,
+        _ => entry_of_array(word.size as usize),
     }
 }
 
 impl PrivateWords {
-    /// The word that is held for these addresses of exactly these `lanes`.
+    /// The entry for the addresses, size and lanes of `word`, for a load or for a store that follows at
+    /// once. `None` if the copies that a load would read differ.
     #[inline]
-    pub(super) fn find(
+    pub(super) fn entry_for(
         &mut self,
-        addresses: Affine,
-        size: usize,
-        lanes: u32,
+        mut word: PrivateWord,
+        access: Access,
+        memory: &mut Memory,
+        lanes: &[Lane; LANES],
     ) -> Option<&mut PrivateWord> {
-        let word = &mut self.entries[entry_of(addresses, size)];
-        (word.addresses == addresses && word.size as usize == size && word.lanes == lanes)
-            .then_some(word)
+        let (entry, key) = (entry_of(&word), |it: &PrivateWord| {
+            (it.addresses, it.size, it.lanes)
+        });
+        if key(&self.entries[entry]) != key(&word) {
+            self.release_between([word.addresses.base, word.end() - 1], memory, lanes);
+            if access == Access::Read {
+                word.value = word.common_value(memory, lanes)?;
+            }
+            self.hold(word, memory, lanes);
+        }
+        Some(&mut self.entries[entry])
     }
 
-    /// Holds a word that memory has too, and near whose addresses nothing is held.
+    /// Holds a word near whose addresses nothing is held.
     pub(super) fn hold(&mut self, word: PrivateWord, memory: &mut Memory, lanes: &[Lane; LANES]) {
-        let entry = entry_of(word.addresses, word.size as usize);
+        let entry = entry_of(&word);
         self.release(entry, memory, lanes);
         self.entries[entry] = word;
         self.used |= 1 << entry;
-        if !is_local(word.addresses.base) {
-            let [start, len] = self.near_arrays;
-            let own_start = word.addresses.base - 8 * LANES as u64;
-            let end = if len == 0 {
-                word.end()
-            } else {
-                word.end().max(start + len)
-            };
-            let start = if len == 0 {
-                own_start
-            } else {
-                own_start.min(start)
-            };
-            self.near_arrays = [start, end - start];
-        }
     }
 
     /// Writes back and forgets the words that have a copy from `first` to `last`.
@@ -117,9 +212,17 @@ impl PrivateWords {
         self.used == 0
     }
 
+    #[inline]
     pub(super) fn release_all(&mut self, memory: &mut Memory, lanes: &[Lane; LANES]) {
         lanes_in(self.used).for_each(|entry| self.release(entry, memory, lanes));
-        self.near_arrays = [0; 2];
+    }
+
+    /// Drops all copies of the per-lane arrays but lane 0's, which is about to run alone. The other lanes
+    /// get their copies from it when they run again.
+    pub(super) fn keep_only_first_lane(&mut self) {
+        for word in &mut self.entries[LOCAL_ENTRIES..] {
+            word.lanes &= 1;
+        }
     }
 
     /// Drops what a warp that has faulted has left.
@@ -132,13 +235,8 @@ impl PrivateWords {
     fn release(&mut self, entry: usize, memory: &mut Memory, lanes: &[Lane; LANES]) {
         let word = std::mem::take(&mut self.entries[entry]);
         self.used &= !(1 << entry);
-        for lane in lanes_in(if word.is_newer { word.lanes } else { 0 }) {
-            let addr = word.addresses.at(lane);
-            let access =
-                MemoryAccess::single(addr, word.size as u8, AccessKind::Write, Site::UNKNOWN);
-            if let Some(offset) = locate(memory, &lanes[lane], &access) {
-                memory.write(offset, word.size as usize, word.value);
-            }
+        if word.is_newer {
+            word.write_back(memory, lanes);
         }
     }
 }

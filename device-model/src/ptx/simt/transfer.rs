@@ -89,6 +89,18 @@ pub(in crate::ptx) struct FirstCall {
     pub(in crate::ptx) issues: u64,
 }
 
+impl FirstCall {
+    /// For the first frame of a kernel or of a fork.
+    pub(in crate::ptx) fn at_start(frame: (usize, usize), caller: Site) -> Self {
+        Self {
+            frame,
+            caller,
+            ends_on_return: true,
+            issues: 0,
+        }
+    }
+}
+
 impl Simt {
     /// Takes over the active lanes of a warp. Returns false if their function cannot run here.
     pub(in crate::ptx) fn gather(
@@ -123,16 +135,17 @@ impl Simt {
         true
     }
 
-    /// Has the active lanes of a new warp begin a kernel here, if there are enough of them. `words`
-    /// are what the first frame of each would hold, from [`LOCALS`] on.
+    /// Has the active lanes of a warp begin a function here, if there are enough of them. `words`
+    /// are what the frame of each would hold, from [`LOCALS`] on.
     pub(in crate::ptx) fn start(
         &mut self,
         warp: &mut SimtWarp,
         lanes: &Warp,
-        variant: usize,
+        first: FirstCall,
         words: &[u64],
         program: &Program,
     ) -> bool {
+        let (depth, variant) = first.frame;
         let is_wide = lanes.active.count_ones() >= MIN_LANES;
         let Some(mut call) = is_wide
             .then(|| self.functions.activate(program, variant))
@@ -140,7 +153,8 @@ impl Simt {
         else {
             return false;
         };
-        (call.depth, call.lanes, call.caller, call.last_stop) = (0, lanes.active, Site::UNKNOWN, 0);
+        (call.depth, call.lanes, call.caller, call.last_stop) =
+            (depth, lanes.active, first.caller, 0);
         let given = words
             .len()
             .min(1 + program.code(variant).parameters as usize);
@@ -155,8 +169,8 @@ impl Simt {
             rank: 0,
             lanes: lanes.active,
         });
-        (warp.ends_on_return, warp.lacks_frames) = (true, true);
-        warp.begin_stay(call, lanes, 0);
+        (warp.ends_on_return, warp.lacks_frames) = (first.ends_on_return, depth == 0);
+        warp.begin_stay(call, lanes, first.issues);
         true
     }
 

@@ -3,8 +3,7 @@
 use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
-use super::observations::Seen;
-use super::private::{PrivateWord, PrivateWords};
+use super::private::{PlacedArray, PrivateWord, PrivateWords};
 use super::registers::{Affine, Words, ends_of};
 use crate::memory::Memory;
 use crate::ptx::access::{
@@ -21,8 +20,8 @@ pub(super) struct WarpMemory<'a> {
     /// The lanes, which know where their local memory is.
     pub(super) lanes: &'a [Lane; LANES],
     pub(super) private: &'a mut PrivateWords,
-    /// Whether `private` may hold words of per-lane arrays, which only lanes in lockstep have.
-    pub(super) holds_arrays: bool,
+    /// The per-lane arrays of which `private` may hold words. Only lanes in lockstep have any.
+    pub(super) arrays: &'a [PlacedArray],
     pub(super) accesses: &'a mut AccessBuffer,
     /// The path of each lane, if a probe follows the warp.
     pub(super) paths: Option<&'a mut [Vec<u64>; LANES]>,
@@ -38,39 +37,35 @@ impl WarpMemory<'_> {
     /// Whether each lane has a word of its own at `addresses`, which is no memory traffic.
     #[inline]
     pub(super) fn is_private(&self, addresses: Affine, size: usize) -> bool {
-        match addresses.stride {
-            0 => is_local(addresses.base),
-            stride if stride == size as u64 || !self.holds_arrays => false,
-            stride => {
-                let span = stride
-                    .saturating_mul(LANES as u64 - 1)
-                    .saturating_add(size as u64);
-                self.memory.is_resident(addresses.base, span)
+        let is_element = |array: &PlacedArray| array.has_element(addresses, size);
+        addresses.base & (size as u64 - 1) == 0
+            && match addresses.stride {
+                0 => is_local(addresses.base),
+                _ => self.arrays.iter().any(is_element),
             }
-        }
     }
 
-    /// Notes that `lanes` have just accessed private words, which all hold `value` if there is one.
-    pub(super) fn hold(
+    /// The [entry](PrivateWords::entry_for) for an access, if that is to a private word and nothing
+    /// observes it.
+    #[inline]
+    pub(super) fn private_word(
         &mut self,
         addresses: Affine,
         size: usize,
         lanes: u32,
-        value: Option<u64>,
-    ) -> Seen {
-        if let Some(value) = value.filter(|_| !self.is_observed) {
-            let last = addresses.at(LANES - 1) + size as u64 - 1;
-            (self.private).release_between([addresses.base, last], self.memory, self.lanes);
-            let word = PrivateWord {
-                addresses,
-                lanes,
-                size: size as u32,
-                value,
-                is_newer: false,
-            };
-            self.private.hold(word, self.memory, self.lanes);
-        }
-        Seen::of_private_access(value.is_some())
+        access: Access,
+    ) -> Option<&mut PrivateWord> {
+        let word = PrivateWord {
+            addresses,
+            lanes,
+            size: size as u32,
+            ..PrivateWord::default()
+        };
+        let is_held = !self.is_observed && self.is_private(addresses, size);
+        is_held.then(|| {
+            self.private
+                .entry_for(word, access, self.memory, self.lanes)
+        })?
     }
 
     /// Checks and counts the accesses of `lanes`, if they are to one address or to adjacent elements

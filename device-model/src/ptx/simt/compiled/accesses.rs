@@ -22,6 +22,7 @@ use crate::ptx::jit::operations::machine_type;
 use crate::ptx::jit::stubs::{count_without_branch, entry_of};
 use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
+use crate::ptx::warp::LANES;
 
 /// For reads and for writes, and for 1 to 5 lines: which of 16 bytes of the line table are their marks.
 static MARKS_OF_LINES: [[[u8; 16]; 5]; 2] = {
@@ -139,6 +140,7 @@ impl Translator<'_, '_> {
         let words = self.field(I64, offset_of!(Context, private));
         const { assert!(offset_of!(PrivateWords, entries) == 0) };
         let word = self.b.ins().iadd(words, distance);
+        let paths = self.new_paths();
         for (ty, offset, wanted) in [
             (I64, offset_of!(PrivateWord, addresses.base), addr),
             (
@@ -159,9 +161,18 @@ impl Translator<'_, '_> {
         ] {
             let held = self.b.get(ty, word, offset);
             let differs = self.b.ins().icmp(IntCC::NotEqual, held, wanted);
-            self.b.branch_if(differs, fallback);
+            self.b.branch_if(differs, paths.slow);
         }
-        word
+        self.b.ins().jump(paths.found, &[word.into()]);
+        let hold = Context::hold as *const ();
+        self.finish_check(hold, (step, addr, stride), paths, fallback)
+    }
+
+    fn new_paths(&mut self) -> Paths {
+        Paths {
+            slow: self.b.cold_block(),
+            found: self.b.create_block(),
+        }
     }
 
     /// Checks and counts the running lanes' adjacent elements, and returns the pointer to lane 0's.
@@ -184,11 +195,8 @@ impl Translator<'_, '_> {
         fallback: ir::Block,
         look_up: fn(&mut Self, &Step, Value, Value, Paths),
     ) -> Value {
-        let paths = Paths {
-            slow: self.b.cold_block(),
-            found: self.b.create_block(),
-        };
-        let offset = self.offset_in_table(step, addr, paths.slow);
+        let paths = self.new_paths();
+        let offset = self.offset_in_table(step, addr, stride, paths.slow);
         let region = self.field(I64, offset_of!(Context, region));
         let pointer = self.b.ins().iadd(region, offset);
         if self.plan.is_replica {
@@ -201,10 +209,22 @@ impl Translator<'_, '_> {
         } else {
             look_up(self, step, offset, pointer, paths);
         }
+        let check = Context::check as *const ();
+        self.finish_check(check, (step, addr, stride), paths, fallback)
+    }
 
+    /// Emits the slow path of a check, which calls a `method` like [`Context::check`]. Returns the pointer
+    /// that either path has found.
+    fn finish_check(
+        &mut self,
+        method: *const (),
+        (step, addr, stride): (&Step, Value, u64),
+        paths: Paths,
+        fallback: ir::Block,
+    ) -> Value {
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);
-        let function = self.b.word(Context::check as *const () as i64);
+        let function = self.b.word(method as i64);
         let [size, writes] = [step.ty.size() as i64, direction(step) as i64]
             .map(|number| self.b.ins().iconst(I32, number));
         let arguments = [
@@ -231,8 +251,8 @@ impl Translator<'_, '_> {
     }
 
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
-    /// the line table, and is far from any private word that is held.
-    fn offset_in_table(&mut self, step: &Step, addr: Value, slow: ir::Block) -> Value {
+    /// the line table, and no element at `stride` from it lies in a per-lane array.
+    fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
         let CheckValues { base, covered, .. } = self.check_values();
         let offset = self.b.ins().isub(addr, base);
         let is_outside = self
@@ -242,9 +262,15 @@ impl Translator<'_, '_> {
         self.b.branch_if(is_outside, slow);
         let misalignment = self.b.ins().band_imm_u(offset, step.ty.size() as i64 - 1);
         self.b.branch_if(misalignment, slow);
-        if self.plan.holds_arrays {
-            let private = self.field(I64, offset_of!(Context, private));
-            self.go_if_within(addr, (private, offset_of!(PrivateWords, near_arrays)), slow);
+        if let Some(arrays) = &self.plan.arrays {
+            let start = arrays.start as i64 - (stride * (LANES as u64 - 1)) as i64;
+            let distance = self.b.ins().iadd_imm_s(offset, -start);
+            let len = arrays.end as i64 - start;
+            let is_near = self
+                .b
+                .ins()
+                .icmp_imm_u(IntCC::UnsignedLessThan, distance, len);
+            self.b.branch_if(is_near, slow);
         }
         offset
     }
@@ -271,11 +297,8 @@ impl Translator<'_, '_> {
         lane: Value,
         fallback: ir::Block,
     ) -> Value {
-        let paths = Paths {
-            slow: self.b.cold_block(),
-            found: self.b.create_block(),
-        };
-        let offset = self.offset_in_table(step, addr, paths.slow);
+        let paths = self.new_paths();
+        let offset = self.offset_in_table(step, addr, 0, paths.slow);
         let CheckValues {
             region,
             table,

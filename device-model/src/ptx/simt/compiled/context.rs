@@ -16,7 +16,7 @@ use crate::ptx::simt::arithmetic::Execution;
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::counting::LaneInstructions;
 use crate::ptx::simt::observations::{Form, Observations, describe};
-use crate::ptx::simt::private::PrivateWords;
+use crate::ptx::simt::private::{PrivateWord, PrivateWords};
 use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
 use crate::ptx::simt::warp_memory::WarpMemory;
@@ -41,6 +41,9 @@ pub(super) enum Status {
 
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
+
+/// By the numbers that compiled code passes.
+const DIRECTIONS: [Access; 2] = [Access::Read, Access::Write];
 
 #[repr(C)]
 pub(super) struct Context<'a, 'm> {
@@ -196,11 +199,7 @@ impl Context<'_, '_> {
         lanes: u32,
         writes: u32,
     ) -> *mut u8 {
-        let access = if writes == 1 {
-            Access::Write
-        } else {
-            Access::Read
-        };
+        let access = DIRECTIONS[writes as usize];
         let offset =
             (self.memory).check_together(Affine { base, stride }, size as usize, lanes, access);
         self.replica = self.memory.memory.replica_view();
@@ -212,6 +211,20 @@ impl Context<'_, '_> {
                 .pointer(offset + skipped)
                 .wrapping_sub(skipped)
         })
+    }
+
+    /// Runs [`WarpMemory::private_word`]. Returns the word, or null.
+    pub(super) extern "C" fn hold(
+        &mut self,
+        base: u64,
+        stride: u64,
+        size: u32,
+        lanes: u32,
+        writes: u32,
+    ) -> *mut PrivateWord {
+        let (addresses, access) = (Affine { base, stride }, DIRECTIONS[writes as usize]);
+        let word = (self.memory).private_word(addresses, size as usize, lanes, access);
+        word.map_or(std::ptr::null_mut(), std::ptr::from_mut)
     }
 
     /// Checks and counts the access in `lane_access`. The result is the host's pointer, or null.

@@ -6,6 +6,7 @@
 //! finds where lanes may wait while each block runs, and makes such registers varying there.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
@@ -13,6 +14,7 @@ use micsim_ptx::Type;
 use crate::ptx::code::{EQUAL, GREATER, LESS, LaneField, Operation, Stop, WarpOp};
 use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
+use crate::ptx::simt::private::PlacedArray;
 use crate::ptx::simt::registers::{Slot, is_integer};
 use crate::ptx::simt::step::{Kind, Progression, Step};
 use crate::ptx::simt::warp_memory::WarpMemory;
@@ -49,8 +51,8 @@ pub(super) struct Plan<'a> {
     is_observed: bool,
     /// Whether the memory is a [replica](crate::memory::replica).
     pub(super) is_replica: bool,
-    /// See [`WarpMemory::holds_arrays`].
-    pub(super) holds_arrays: bool,
+    /// The offsets in the memory that span all [`WarpMemory::arrays`], if there are any.
+    pub(super) arrays: Option<Range<usize>>,
     /// The forms at the start of each block that lanes can reach in compiled code.
     pub(super) forms: Vec<Option<Forms>>,
     /// For each block, the blocks at which lanes may wait while it runs.
@@ -75,7 +77,9 @@ impl<'a> Plan<'a> {
             code,
             observations,
             is_observed: memory.is_observed,
-            holds_arrays: memory.holds_arrays,
+            arrays: (memory.arrays.iter().map(PlacedArray::extent))
+                .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+                .map(|all| memory.memory.offset_of(all.start)..memory.memory.offset_of(all.end)),
             is_replica: memory.memory.is_replica(),
             forms: seeds
                 .map(|seen| (seen.visits > 0).then(|| seen.forms.clone()))
