@@ -33,6 +33,10 @@ impl Uninitialized {
         }
     }
 
+    pub(super) fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.ranges.overlaps(range)
+    }
+
     /// Notes that `range` needs no pattern, since it is overwritten or freed.
     pub(super) fn forget(&mut self, range: Range<usize>) {
         if !range.is_empty() && self.ranges.overlaps(&range) {

@@ -8,7 +8,8 @@
 //! | `UNKNOWN` (0) | The map of blocks must be consulted |
 //! | 1 to 63 | The line ends a block, and only so many of its bytes are allocated |
 //! | [`COLD`] (64) | The line is wholly allocated, and has not been accessed |
-//! | 65 to 254 | The line is wholly allocated, and was last accessed in this *epoch* |
+//! | `USED` (65) | The line is wholly allocated, and was last accessed before the epochs started again |
+//! | 66 to 254 | The line is wholly allocated, and was last accessed in this *epoch* |
 //! | `RESIDENT` (255) | The line is wholly allocated, and never counts as traffic |
 //!
 //! The epoch models the cache: the lines that were accessed in the current epoch are cached, and
@@ -38,10 +39,14 @@ pub(crate) const LINE: usize = 64;
 pub(crate) const ENTRY: usize = 2;
 
 /// The mark of a line of which the table knows nothing.
-const UNKNOWN: u8 = 0;
+pub(super) const UNKNOWN: u8 = 0;
 
 /// The mark of a wholly allocated line that has not been accessed. Epochs are above it.
 pub(crate) const COLD: u8 = LINE as u8;
+
+/// The mark of such a line whose epoch has been forgotten.
+pub(super) const USED: u8 = COLD + 1;
+const FIRST_EPOCH: u8 = USED + 1;
 
 /// The mark of a wholly allocated line that is always cached. Epochs are below it.
 const RESIDENT: u8 = u8::MAX;
@@ -91,7 +96,7 @@ impl Default for Lines {
     fn default() -> Self {
         let traffic = CacheTraffic {
             bytes: [0; 2],
-            epoch: COLD + 1,
+            epoch: FIRST_EPOCH,
         };
         Self {
             traffic,
@@ -100,7 +105,7 @@ impl Default for Lines {
             validated_bytes: 0,
             partial_marks: Vec::new(),
             working_set: WorkingSet::default(),
-            first_epoch: COLD + 1,
+            first_epoch: FIRST_EPOCH,
         }
     }
 }
@@ -169,13 +174,21 @@ impl Memory {
         }
         lines.traffic_at_epoch_start = lines.traffic.total();
         lines.traffic.epoch += 1;
-        if lines.validated_bytes > MAX_VALIDATED {
+        if let Some(part) = self
+            .replica
+            .as_mut()
+            .and_then(|replica| replica.part.as_mut())
+        {
+            part.empty_cache();
+        }
+        // A replica's marks show what its stint has accessed.
+        if lines.validated_bytes > MAX_VALIDATED && self.replica.is_none() {
             self.clear_table();
         } else if lines.traffic.epoch == RESIDENT {
             self.restart_epochs();
             for range in self.lines.validated.iter() {
                 let marks = self.table[entries(range.clone())].iter_mut();
-                marks.for_each(|mark| *mark = COLD.min(*mark));
+                marks.for_each(|mark| *mark = USED.min(*mark));
             }
         }
     }
@@ -183,40 +196,42 @@ impl Memory {
     /// Starts the numbers of epochs again. The marks of all earlier ones must be lowered next.
     fn restart_epochs(&mut self) {
         self.add_to_working_set(0..usize::MAX);
-        (self.lines.traffic.epoch, self.lines.first_epoch) = (COLD + 1, COLD + 1);
+        (self.lines.traffic.epoch, self.lines.first_epoch) = (FIRST_EPOCH, FIRST_EPOCH);
     }
 
     /// Resets all marks but those of resident blocks, and starts the epochs again.
     pub(super) fn clear_table(&mut self) {
         self.restart_epochs();
-        self.lines.validated_bytes = 0;
+        let is_large = self
+            .used
+            .max(std::mem::take(&mut self.lines.validated_bytes))
+            > MAX_VALIDATED;
         for range in std::mem::take(&mut self.lines.validated) {
             self.table[entries(range.clone())].fill(UNKNOWN);
-            if self.used > MAX_VALIDATED {
+            if is_large {
                 self.table.release(entries(range));
             }
         }
     }
 
-    /// Gives the marks from `offset` on back to the system. They must have been cleared.
-    pub(super) fn release_table_from(&mut self, offset: usize) {
-        self.table.release(entries(offset..self.covered()));
+    /// Applies `change` to the marks of whole lines for one kind of access.
+    #[inline]
+    fn change_marks(&mut self, offsets: Range<usize>, access: Access, change: impl Fn(u8) -> u8) {
+        let (entries, _) = self.table[entries(offsets)].as_chunks_mut::<ENTRY>();
+        let shift = 8 * access as u16;
+        for entry in entries {
+            let both = u16::from_le_bytes(*entry);
+            let own = u16::from(change((both >> shift) as u8));
+            *entry = (both & !(0xff << shift) | own << shift).to_le_bytes();
+        }
     }
 
-    /// Sets the marks of whole lines for one kind of access.
     fn set_marks(&mut self, offsets: Range<usize>, access: Access, mark: u8) {
-        let (entries, _) = self.table[entries(offsets)].as_chunks_mut::<ENTRY>();
-        let [kept, set] = [[u8::MAX, 0], [0, mark]].map(|[other, own]| {
-            let entry = if access == Access::Read {
-                [own, other]
-            } else {
-                [other, own]
-            };
-            u16::from_ne_bytes(entry)
-        });
-        for entry in entries {
-            *entry = (u16::from_ne_bytes(*entry) & kept | set).to_ne_bytes();
-        }
+        self.change_marks(offsets, access, |_| mark);
+    }
+
+    pub(super) fn raise_marks_to(&mut self, offsets: Range<usize>, access: Access, floor: u8) {
+        self.change_marks(offsets, access, |mark| mark.max(floor));
     }
 
     /// [`make_resident`](Self::make_resident) for one kind of access.
@@ -259,10 +274,23 @@ impl Memory {
     #[inline]
     pub(crate) fn access(&mut self, addr: u64, size: usize, access: Access) -> Option<usize> {
         let offset = self.aligned_offset(addr, size)?;
-        self.is_valid(offset, size, access).then(|| {
-            self.touch(offset..offset + size, access);
-            offset
-        })
+        match self.is_valid(offset, size, access) {
+            true => Some(offset),
+            false => self.access_buffered(offset, size, access),
+        }
+    }
+
+    /// [`access`](Self::access) for an access that must be made at its own offset. That fails in a
+    /// replica's [buffered](super::stint) lines.
+    #[inline]
+    pub(crate) fn access_in_place(
+        &mut self,
+        addr: u64,
+        size: usize,
+        access: Access,
+    ) -> Option<usize> {
+        let offset = self.aligned_offset(addr, size)?;
+        self.is_valid(offset, size, access).then_some(offset)
     }
 
     /// Checks and counts an access at an offset that is aligned, and that the table covers.
@@ -272,15 +300,7 @@ impl Memory {
         mark >= self.lines.traffic.epoch || self.miss(offset, size, access)
     }
 
-    /// Tells a replica of an access that has passed its check.
-    #[inline]
-    pub(super) fn touch(&mut self, offsets: Range<usize>, access: Access) {
-        if let Some(replica) = &mut self.replica {
-            replica.touch(offsets, access);
-        }
-    }
-
-    /// Has the effect of [`access`](Self::access) on some of the 32 elements of `size` bytes at
+    /// Has the effect of [`access_in_place`](Self::access_in_place) on some of the 32 elements of `size` bytes at
     /// `addr`: those whose bits are set in `elements`. Returns the offset of element 0 if all are valid.
     #[inline]
     pub(crate) fn access_adjacent(
@@ -293,14 +313,13 @@ impl Memory {
         let mut first_offset = None;
         while elements != 0 {
             // A line is allocated up to some byte, so its highest element stands for those below.
-            let highest = elements.ilog2() as usize;
-            let offset = self.access(addr.wrapping_add((highest * size) as u64), size, access)?;
-            let below_in_line = (offset % LINE) >> size.trailing_zeros();
-            let lower = elements & ((1 << highest.saturating_sub(below_in_line)) - 1);
-            let lowest = (elements ^ lower).trailing_zeros() as usize;
-            self.touch(offset - (highest - lowest) * size..offset + size, access);
-            elements = lower;
-            first_offset = Some(offset - highest * size);
+            let lowest = elements.trailing_zeros();
+            let in_line = addr.wrapping_add(u64::from(lowest) * size as u64) as usize % LINE;
+            let beyond = u32::MAX.unbounded_shl(lowest + ((LINE - in_line).div_ceil(size)) as u32);
+            let distance = (elements & !beyond).ilog2() as usize * size;
+            let offset = self.access_in_place(addr.wrapping_add(distance as u64), size, access)?;
+            elements &= beyond;
+            first_offset = Some(offset - distance);
         }
         first_offset
     }
@@ -347,7 +366,7 @@ impl Memory {
             let range = chunk.max(block.start)..tail.min(chunk + CHUNK);
             // A replica must notice the first write, even after a read.
             match self.is_replica() {
-                true => self.set_marks(range.clone(), access, COLD),
+                true => self.open_in_place(range.clone(), access),
                 false => self.table[entries(range.clone())].fill(COLD),
             }
             range
@@ -367,7 +386,7 @@ impl Memory {
     /// yet gets them here.
     fn open(&mut self, offset: usize, access: Access) -> Option<Range<usize>> {
         if self.is_replica() && offset >= FIRST_SHARED {
-            return self.open_shared(offset, access);
+            return self.open_host_data(offset, access);
         }
         let (&start, block) = self.blocks.range(..=offset).next_back()?;
         let offsets = Some(start..block.end).filter(|offsets| offsets.contains(&offset))?;

@@ -10,24 +10,21 @@
 //! [wave], each on a [replica] of the memory.
 
 mod contents;
+mod host_data;
 mod layout;
 pub(crate) mod lines;
 mod region;
-#[cfg_attr(
-    not(feature = "jit"),
-    expect(dead_code, reason = "only the JIT uses all of it")
-)]
-pub(crate) mod replica;
+mod replica;
 pub(crate) mod shared;
+pub(crate) mod stint;
 pub(crate) mod strided;
 mod team_memory;
 #[cfg(test)]
 mod tests;
-pub(crate) mod touched;
 mod used_lines;
 pub(crate) mod wave;
 mod words;
-pub(crate) mod working_set;
+mod working_set;
 mod zone;
 
 use std::collections::BTreeMap;

@@ -38,7 +38,7 @@ static ENTRY_MASKS: [[u8; VECTOR]; VECTOR / ENTRY + 1] = {
 };
 
 impl Memory {
-    /// Has the effect of [`access`](Self::access) on each address, and returns whether all are valid.
+    /// Has the effect of [`access_in_place`](Self::access_in_place) on each address, and returns whether all are valid.
     /// This lets compiled code check a whole loop at once.
     pub(crate) fn access_strided(
         &mut self,
@@ -53,18 +53,11 @@ impl Memory {
         } = addresses;
         let address = |index: u64| first.wrapping_add((stride as u64).wrapping_mul(index));
         if stride.unsigned_abs() > LINE as u64 {
-            if !self.all_are_cached(addresses, size, access) {
-                return (0..count).all(|index| self.access(address(index), size, access).is_some());
-            }
-            if let Some(replica) = &mut self.replica {
-                replica.touch_strided(
-                    first.wrapping_sub(self.base) as usize,
-                    addresses,
-                    size,
-                    access,
-                );
-            }
-            return true;
+            let is_valid = |this: &mut Self, index| {
+                this.access_in_place(address(index), size, access).is_some()
+            };
+            return self.all_are_cached(addresses, size, access)
+                || (0..count).all(|index| is_valid(self, index));
         }
         // With a stride of at most a line, every line between the two ends is accessed. So all of
         // those lines must be allocated, and since a guard follows each block, they are then in one
@@ -84,7 +77,6 @@ impl Memory {
                 return false;
             }
         }
-        self.touch(lowest..highest + size, access);
         true
     }
 

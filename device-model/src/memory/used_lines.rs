@@ -16,25 +16,10 @@ impl Memory {
         self.lines.first_epoch = self.lines.traffic.epoch;
     }
 
-    /// The working set so far, without the lines that are still only in the table.
-    pub(crate) fn working_set(&self) -> &WorkingSet {
-        &self.lines.working_set
-    }
-
-    /// Ends the working set, at the end of an epoch.
-    pub(crate) fn take_working_set(&mut self) -> WorkingSet {
-        self.add_to_working_set(0..usize::MAX);
-        std::mem::take(&mut self.lines.working_set)
-    }
-
-    /// Takes in the working set of a replica.
-    pub(crate) fn merge_working_set(&mut self, other: WorkingSet) {
-        self.lines.working_set.merge(other);
-    }
-
-    /// Ends the working set, and makes it the launch's traffic if it fits the cache.
+    /// Ends the working set at the end of an epoch, and makes it the launch's traffic if it fits the cache.
     pub(crate) fn count_lines_once(&mut self) {
-        if let Some(bytes) = self.take_working_set().bytes() {
+        self.add_to_working_set(0..usize::MAX);
+        if let Some(bytes) = std::mem::take(&mut self.lines.working_set).bytes() {
             self.lines.traffic.bytes = bytes;
         }
     }
@@ -71,6 +56,12 @@ impl Memory {
         }
     }
 
+    /// The blocks in which `lines` lie.
+    pub(crate) fn blocks_of(&self, lines: &RangeSet<usize>) -> RangeSet<usize> {
+        let block_of = |range: &Range<usize>| self.block_around(range.start..range.start + 1);
+        lines.iter().filter_map(block_of).collect()
+    }
+
     /// The blocks of the host's data that the launch has written. Some are missed if the table has been
     /// cleared since it began.
     pub(crate) fn written_blocks(&self) -> RangeSet<usize> {
@@ -80,9 +71,14 @@ impl Memory {
             let latest = entries.iter().map(|&entry| u16::from_le_bytes(entry)).max();
             latest.is_some_and(|entry| entry.to_le_bytes()[Access::Write as usize] >= first)
         };
-        let written = self.lines.validated.iter().filter(is_written);
-        written
-            .filter_map(|range| self.block_around(range.start..range.start + 1))
-            .collect()
+        self.blocks_of(
+            &self
+                .lines
+                .validated
+                .iter()
+                .filter(is_written)
+                .cloned()
+                .collect(),
+        )
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 #[derive(Default)]
-pub(crate) struct WorkingSet {
+pub(super) struct WorkingSet {
     /// The offsets that have been read, and those that have been written.
     offsets: [RangeSet<usize>; 2],
     bytes: [u64; 2],
@@ -18,14 +18,14 @@ pub(crate) struct WorkingSet {
 }
 
 impl WorkingSet {
-    pub(crate) fn new(limit: Option<u64>) -> Self {
+    pub(super) fn new(limit: Option<u64>) -> Self {
         Self {
             limit,
             ..Self::default()
         }
     }
 
-    pub(crate) fn limit(&self) -> Option<u64> {
+    pub(super) fn limit(&self) -> Option<u64> {
         self.limit
     }
 
@@ -44,15 +44,6 @@ impl WorkingSet {
         self.offsets[direction].insert(offsets);
         if self.bytes[0] + self.bytes[1] > limit {
             *self = Self::default();
-        }
-    }
-
-    pub(super) fn merge(&mut self, other: Self) {
-        if other.limit.is_none() {
-            *self = Self::default();
-        }
-        for (direction, offsets) in other.offsets.into_iter().enumerate() {
-            (offsets.into_iter()).for_each(|offsets| self.insert(offsets, direction));
         }
     }
 }

@@ -171,7 +171,7 @@ pub(super) fn locate(memory: &mut Memory, lane: &Lane, access: &MemoryAccess) ->
 #[cold]
 pub(super) fn locate_overhanging(memory: &mut Memory, access: &MemoryAccess) -> Option<usize> {
     let is_aligned = access.addr.is_multiple_of(access.size.into());
-    is_aligned.then(|| memory.access(access.addr, 1, access.kind.direction()))?
+    is_aligned.then(|| memory.access_in_place(access.addr, 1, access.kind.direction()))?
 }
 
 /// An access that [`locate`] rejected.

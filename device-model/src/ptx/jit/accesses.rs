@@ -18,13 +18,11 @@ use super::context::JitContext;
 use super::descriptor::AccessDescriptor;
 use super::operations::{machine_type, reinterpret};
 use super::stubs::{
-    count_line, count_without_branch, entry_of, go_if_touched, note_local_store, set_touched_bits,
+    count_line, count_without_branch, entry_of, note_local_store, start_in_replica,
 };
 use super::translate::{CheckValues, Translator};
-use crate::memory::FIRST_SHARED;
 use crate::memory::LOCAL;
 use crate::memory::lines::COLD;
-use crate::memory::replica::ReplicaView;
 use crate::memory::shared::{GRANULE_BITS, GRANULES};
 use crate::ptx::code::{Address, Input, LOCAL_WINDOW, U64};
 use crate::ptx::warp::Lane;
@@ -143,69 +141,14 @@ impl Translator<'_, '_> {
         let offset = self.b.append_block_param(found, I64);
         self.b.seal_block(found);
         self.b.switch_to_block(found);
-        let pointer = match self.environment.sizes.is_replica {
-            true => self.pointer_in_replica(offset, ty, access, descriptor),
-            false => self.b.ins().iadd(values.region, offset),
+        let start = match self.environment.sizes.is_replica {
+            true => start_in_replica(self.b, offset, [values.region, values.shared]),
+            false => values.region,
         };
+        let pointer = self.b.ins().iadd(start, offset);
         let is_silent = self.is_silent(pointer, ty, stored);
         self.log_access(addr, descriptor, is_silent);
         pointer
-    }
-
-    /// The host pointer for a checked offset in a [replica](crate::memory::replica). An access to the
-    /// host's data waits for its turn if it must, and sets its bits.
-    fn pointer_in_replica(
-        &mut self,
-        offset: Value,
-        ty: Type,
-        access: Access,
-        descriptor: AccessDescriptor,
-    ) -> Value {
-        let [own, touched, after] = [(); 3].map(|()| self.b.create_block());
-        let in_rust = self.b.cold_block();
-        let is_own = self
-            .b
-            .ins()
-            .icmp_imm_s(IntCC::SignedLessThan, offset, FIRST_SHARED as i64);
-        self.b.branch_if(is_own, own);
-        let view = self
-            .b
-            .word(self.environment.context + offset_of!(JitContext, replica) as i64);
-        go_if_touched(self.b, view, offset, access, touched);
-        let [start, len] = [0, 8].map(|word| {
-            self.b
-                .get(I64, view, offset_of!(ReplicaView, near_ordered) + word)
-        });
-        let distance = self.b.ins().isub(offset, start);
-        let may_be_ordered = self.b.ins().icmp(IntCC::UnsignedLessThan, distance, len);
-        self.b.branch_if(may_be_ordered, in_rust);
-        set_touched_bits(self.b, view, offset, ty.size(), access);
-        self.b.ins().jump(touched, &[]);
-
-        self.b.switch_to_block(in_rust);
-        let addr = self
-            .b
-            .ins()
-            .iadd_imm_s(offset, self.environment.memory.start.word() as i64);
-        let descriptor = self.b.word(descriptor.0 as i64);
-        self.call_stub_with(self.environment.stubs.touch, [addr, descriptor]);
-        self.b.ins().jump(touched, &[]);
-
-        self.b.switch_to_block(touched);
-        let shared = self.b.get(I64, view, offset_of!(ReplicaView, shared));
-        let pointer = self.b.ins().iadd(shared, offset);
-        self.b.ins().jump(after, &[pointer.into()]);
-
-        self.b.switch_to_block(own);
-        let context = self.b.word(self.environment.context);
-        let region = self.b.get(I64, context, offset_of!(JitContext, region));
-        let pointer = self.b.ins().iadd(region, offset);
-        self.b.ins().jump(after, &[pointer.into()]);
-        [own, in_rust, touched, after]
-            .into_iter()
-            .for_each(|block| self.b.seal_block(block));
-        self.b.switch_to_block(after);
-        self.b.append_block_param(after, I64)
     }
 
     /// Looks `offset` up in the line table. Goes to `found` if its line is live, and to `slow` if

@@ -8,7 +8,6 @@ use std::ptr::{NonNull, null_mut};
 
 use super::descriptor::AccessDescriptor;
 use super::ranges::{LoopPlan, MAX_LOOP_STORES, split_silent_stores};
-use crate::memory::replica::ReplicaView;
 use crate::memory::{LocalExtent, Memory};
 use crate::ptx::access::{AccessBuffer, MemoryAccess, locate, locate_overhanging};
 use crate::ptx::code::{FunctionCode, PackedCounts};
@@ -40,7 +39,7 @@ pub(super) struct Sizes {
     pub(super) share: usize,
     /// The address of [`Memory::host_shifts`], if kernels follow the host's pointers.
     pub(super) host_shifts: Option<i64>,
-    /// Whether the memory is a [replica](crate::memory::replica).
+    /// Whether the memory is a replica.
     pub(super) is_replica: bool,
 }
 
@@ -82,7 +81,8 @@ pub(super) struct JitContext {
     pub(super) table: *mut u8,
     /// The address of the region on the device.
     pub(super) base: u64,
-    pub(super) replica: ReplicaView,
+    /// See [`Memory::shared_start`].
+    pub(super) shared: *mut u8,
     /// The stores to local memory that the memory has not been told of.
     pub(super) local_stores: LocalExtent,
     /// For each access of the last loop that was checked in advance, the host pointer of its first trip.
@@ -121,7 +121,7 @@ impl Default for JitContext {
             region: null_mut(),
             table: null_mut(),
             base: 0,
-            replica: ReplicaView::default(),
+            shared: null_mut(),
             local_stores: LocalExtent::default(),
             pointers: [null_mut(); MAX_SEQUENCES],
             epoch: 0,
@@ -159,13 +159,6 @@ impl JitContext {
         let offset = locate(memory, warp.lane(), &access)
             .or_else(|| may_overhang.then(|| locate_overhanging(memory, &access))?);
         self.result = offset.unwrap_or(0) as u64;
-    }
-
-    /// Has a replica note the access in `arguments`, which has been counted, and wait for its turn.
-    pub(super) extern "C" fn touch(&mut self) {
-        self.locate();
-        // SAFETY: as in `locate`.
-        self.replica = unsafe { &mut *self.memory }.replica_view();
     }
 
     /// Moves the logged accesses to the buffer that the scheduler gives to the probe.

@@ -239,9 +239,7 @@ impl Jit {
         context.stack_limit = (&raw const variant as usize).saturating_sub(NATIVE_STACK);
         context.epoch = memory.traffic().epoch.into();
         context.region = memory.own_start();
-        if self.sizes.is_replica {
-            context.replica = memory.replica_view();
-        }
+        context.shared = memory.shared_start();
         context.table = memory.table_start();
         context.warp = state.warp;
         context.frames = state.frames.as_mut_ptr();

@@ -17,12 +17,10 @@ use micsim_sim_core::{Access, DeviceRange};
 use super::backend::{Backend, BuilderExt, signature};
 use super::context::{ACCESS_LOG_CAPACITY, JitContext, Sizes};
 use super::descriptor::AccessDescriptor;
-use crate::memory::LOCAL;
 use crate::memory::lines::{COLD, ENTRY, LINE};
-use crate::memory::replica::ReplicaView;
-use crate::memory::touched::WORD;
+use crate::memory::{FIRST_SHARED, LOCAL};
 use crate::ptx::code::LOCAL_WINDOW;
-use crate::ptx::warp::{Lane, Warp};
+use crate::ptx::warp::{LANES, Lane, Warp};
 
 /// The stubs' addresses. Each takes its arguments from the [`JitContext`], and leaves its result
 /// there.
@@ -32,8 +30,6 @@ pub(super) struct Stubs {
     pub(super) locate: i64,
     /// [`JitContext::precheck_trips`].
     pub(super) precheck_trips: i64,
-    /// [`JitContext::touch`].
-    pub(super) touch: i64,
     /// Appends an access to the context's log. 0 if no probe observes accesses.
     pub(super) log_access: i64,
 }
@@ -54,7 +50,6 @@ impl Stubs {
         let mut stubs = Self {
             locate,
             precheck_trips,
-            touch: trampoline(backend, context, JitContext::touch)?,
             log_access: 0,
         };
         if logs_accesses {
@@ -150,45 +145,16 @@ pub(in crate::ptx) fn count_without_branch(
     b.set(base, counter, total);
 }
 
-/// Sets the bits of an aligned access of `size` bytes at `offset`, in the [`ReplicaView`] at `view`.
-pub(in crate::ptx) fn set_touched_bits(
+/// Which of a replica's two starts, its own and that of the host's data, an offset counts from. Lane 0's
+/// element may lie a little below the host's data, where no block does.
+pub(in crate::ptx) fn start_in_replica(
     b: &mut FunctionBuilder,
-    view: Value,
     offset: Value,
-    size: u64,
-    access: Access,
-) {
-    let word = b.ins().ushr_imm_u(offset, i64::from(WORD.ilog2()));
-    let byte = touched_byte(b, view, offset, access);
-    let own_bits = b.ins().iconst(I32, (1 << size.div_ceil(WORD as u64)) - 1);
-    let first_bit = b.ins().band_imm_u(word, 7);
-    let own_bits = b.ins().ishl(own_bits, first_bit);
-    let own_bits = b.ins().ireduce(I8, own_bits);
-    let old = b.get(I8, byte, 0);
-    let new = b.ins().bor(old, own_bits);
-    b.set(byte, 0, new);
-}
-
-/// Goes to `then` if a replica has the bits of all eight words around `offset` set already.
-pub(in crate::ptx) fn go_if_touched(
-    b: &mut FunctionBuilder,
-    view: Value,
-    offset: Value,
-    access: Access,
-    then: Block,
-) {
-    let byte = touched_byte(b, view, offset, access);
-    let bits = b.ins().uload8(I32, MemFlagsData::trusted(), byte, 0);
-    let are_all_set = b.ins().icmp_imm_u(IntCC::Equal, bits, 0xff);
-    b.branch_if(are_all_set, then);
-}
-
-/// The address of the byte with a replica's bit for the word at `offset`.
-fn touched_byte(b: &mut FunctionBuilder, view: Value, offset: Value, access: Access) -> Value {
-    let field = offset_of!(ReplicaView, touched) + access as usize * size_of::<u64>();
-    let bits = b.get(I64, view, field);
-    let index = b.ins().ushr_imm_u(offset, i64::from((8 * WORD).ilog2()));
-    b.ins().iadd(bits, index)
+    [own, shared]: [Value; 2],
+) -> Value {
+    let lowest = (FIRST_SHARED - LANES * size_of::<u64>()) as i64;
+    let is_own = b.ins().icmp_imm_s(IntCC::SignedLessThan, offset, lowest);
+    b.ins().select(is_own, own, shared)
 }
 
 /// Widens the context's extent of stores to local memory by one at `offset`.

@@ -115,6 +115,7 @@ pub(super) fn field_offset(field: LaneField) -> usize {
 #[derive(Clone, Copy)]
 pub(super) struct CheckValues<T> {
     pub(super) region: T,
+    pub(super) shared: T,
     pub(super) table: T,
     pub(super) base: T,
     pub(super) epoch: T,
@@ -123,6 +124,7 @@ pub(super) struct CheckValues<T> {
 impl CheckValues<(ir::Type, usize)> {
     const FIELDS: Self = Self {
         region: (I64, offset_of!(JitContext, region)),
+        shared: (I64, offset_of!(JitContext, shared)),
         table: (I64, offset_of!(JitContext, table)),
         base: (I64, offset_of!(JitContext, base)),
         epoch: (I32, offset_of!(JitContext, epoch)),
@@ -131,17 +133,18 @@ impl CheckValues<(ir::Type, usize)> {
 
 impl<T> CheckValues<T> {
     fn map<U>(self, each: impl FnMut(T) -> U) -> CheckValues<U> {
-        let [region, table, base, epoch] = self.into_array().map(each);
+        let [region, shared, table, base, epoch] = self.into_array().map(each);
         CheckValues {
             region,
+            shared,
             table,
             base,
             epoch,
         }
     }
 
-    fn into_array(self) -> [T; 4] {
-        [self.region, self.table, self.base, self.epoch]
+    fn into_array(self) -> [T; 5] {
+        [self.region, self.shared, self.table, self.base, self.epoch]
     }
 }
 

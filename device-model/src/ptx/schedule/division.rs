@@ -11,8 +11,6 @@ const LEAST_DIVIDED: u64 = if cfg!(test) { 1 << 9 } else { 1 << 21 };
 pub(super) struct Division {
     teams: u32,
     teams_in_batch: u32,
-    /// The instructions of a batch, if all teams are as long as the first.
-    pub(super) instructions: u64,
 }
 
 impl Division {
@@ -23,7 +21,6 @@ impl Division {
         (rest >= LEAST_DIVIDED).then_some(Self {
             teams,
             teams_in_batch: teams_in_batch as u32,
-            instructions: first_team * teams_in_batch,
         })
     }
 

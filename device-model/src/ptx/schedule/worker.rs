@@ -4,6 +4,7 @@
 //! It then abandons the wave, as it does after any fault, and the launch's own thread runs the
 //! batches again.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use micsim_sim_core::{DeviceFault, Duration, Geometry, Work};
@@ -34,21 +35,18 @@ pub(super) struct Assignment<'a> {
     pub(super) geometry: Geometry,
     pub(super) kernel: &'a Kernel,
     pub(super) division: Division,
-    /// The number of the wave's first batch in the launch, and how many it has.
-    pub(super) first_batch: usize,
-    pub(super) batches: usize,
-    /// The number in the wave of the next batch that no worker has taken.
+    /// The batches of each stint of the wave.
+    pub(super) stints: &'a [Range<usize>],
+    /// The number of the next stint that no worker has taken.
     pub(super) next: AtomicUsize,
     /// The most rounds that a batch of the launch has had so far.
     pub(super) most_rounds: u64,
-    /// That of the launch's own [working set](crate::memory::working_set).
-    pub(super) working_set_limit: Option<u64>,
 }
 
 /// What a batch has counted.
 #[derive(Default)]
 pub(super) struct BatchCounts {
-    /// The batch's number in its wave.
+    /// The batch's number in its launch.
     pub(super) batch: usize,
     /// The instructions, the flops and the memory traffic.
     pub(super) work: Work,
@@ -116,7 +114,7 @@ impl Worker {
         })
     }
 
-    /// Runs batches of a wave for as long as any are left. `launch` is for the launch's own thread.
+    /// Runs stints of a wave for as long as any are left. `launch` is for the launch's own thread.
     pub(super) fn run<'a>(
         &mut self,
         assignment: &Assignment,
@@ -126,9 +124,6 @@ impl Worker {
     ) -> Vec<BatchCounts> {
         // Threads that wait for this one's batch must not wait for ever if it panics.
         let mut guard = AbandonOnDrop(Some(wave));
-        replica.begin_working_set(None);
-        replica.forget_last_wave();
-        replica.begin_working_set(assignment.working_set_limit);
         let mut services = WorkerServices {
             wave,
             counts: BatchCounts::default(),
@@ -137,23 +132,26 @@ impl Worker {
         };
         let mut finished = Vec::new();
         loop {
-            let batch = assignment.next.fetch_add(1, Ordering::Relaxed);
-            if batch >= assignment.batches {
+            let stint = assignment.next.fetch_add(1, Ordering::Relaxed);
+            let Some(batches) = assignment.stints.get(stint) else {
                 guard.0 = None;
                 return finished;
-            }
-            replica.begin_batch(batch);
-            let work = self.run_batch(assignment, batch, replica, &mut services);
-            let Some(work) = work.filter(|_| replica.is_unchanged() && !wave.is_abandoned()) else {
-                return finished;
             };
-            wave.finish_batch(batch);
-            let counts = std::mem::take(&mut services.counts);
-            finished.push(BatchCounts {
-                batch,
-                work,
-                ..counts
-            });
+            replica.begin_stint(stint);
+            for batch in batches.clone() {
+                let work = self.run_batch(assignment, batch, replica, &mut services);
+                let Some(work) = work.filter(|_| replica.is_unchanged() && !wave.is_abandoned())
+                else {
+                    return finished;
+                };
+                let counts = std::mem::take(&mut services.counts);
+                finished.push(BatchCounts {
+                    batch,
+                    work,
+                    ..counts
+                });
+            }
+            replica.finish_stint();
         }
     }
 
@@ -174,7 +172,7 @@ impl Worker {
             geometry: assignment.geometry,
         };
         let mut scheduler = Scheduler::new(launch, &mut self.buffers, assignment.kernel).ok()?;
-        let teams = assignment.division.teams_of(assignment.first_batch + batch);
+        let teams = assignment.division.teams_of(batch);
         scheduler.run_batch(teams).ok()?;
         Some(scheduler.work_so_far())
     }

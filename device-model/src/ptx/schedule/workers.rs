@@ -9,46 +9,89 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
 use micsim_ptx::FunctionId;
-use micsim_sim_core::Engine;
+use micsim_sim_core::{Engine, Work};
 use rangemap::RangeSet;
 
 use super::Scheduler;
 use super::division::Division;
 use super::worker::{Assignment, BatchCounts, Worker};
 use crate::memory::Memory;
-use crate::memory::wave::{Expectation, MAX_THREADS, Wave, WaveEnd};
+use crate::memory::lines::LINE;
+use crate::memory::stint::Conflict;
+use crate::memory::wave::{Expectation, MAX_THREADS, Wave, WaveFailure};
 use crate::ptx::probe::Subscription;
 use crate::ptx::warp::LANES;
 
-/// Each worker compiles the code anew. That is repaid only after an image's large launches have come
-/// to about so many instructions.
+/// About how long some work takes to simulate, in scalar instructions. The constants here have this unit.
+fn effort_of(work: &Work) -> u64 {
+    const LANES_FOR_ONE: u64 = 8;
+    work.issues + (work.instructions - work.issues.min(work.instructions)) / LANES_FOR_ONE
+}
+
+/// Each worker compiles the code anew. That is repaid only after an image's large launches have taken so
+/// much effort.
 const WARM_UP: u64 = if cfg!(test) { 1 } else { 400 << 20 };
 
-/// A wave grows until each thread has about so many instructions, or so much memory traffic.
-const INSTRUCTIONS_OF_THREAD: u64 = 256 << 20;
+/// A wave grows until each thread has about so much effort, or so many bytes to write.
+const EFFORT_OF_THREAD: u64 = 256 << 20;
 const WRITES_OF_THREAD: u64 = 4 << 20;
 
-/// Copying a byte so that its write can be undone, and noting the write, take about as long as so many
-/// instructions. A launch stays on one thread unless the others gain more than that.
-const COST_OF_WRITE: u64 = if cfg!(test) { 0 } else { 12 };
+/// The effort of copying a byte so that its write can be undone, and that of starting and ending a wave.
+/// A launch stays on one thread unless the others gain more than these.
+const EFFORT_OF_WRITE: u64 = if cfg!(test) { 0 } else { 6 };
+const EFFORT_OF_WAVE: u64 = if cfg!(test) { 0 } else { 4 << 20 };
 
-/// The longest ordered range, in bytes.
-const MAX_ORDERED: usize = 4 << 10;
+/// The least effort of a stint, unless it waits for its turn. One that waits is a single batch, which must
+/// have a quarter of this.
+const LEAST_OF_STINT: u64 = if cfg!(test) { 1 } else { 1 << 20 };
+
+/// The most bytes that are ordered, and that all stints buffer.
+const MAX_ORDERED: usize = 256;
+const MAX_BUFFERED: usize = 256 * LINE;
 
 /// After so many waves of a launch have been undone, its other batches run on one thread.
-const MAX_UNDONE: u32 = 3;
+const MAX_UNDONE: u32 = 5;
 
 /// What earlier waves have shown of a kernel.
 #[derive(Default)]
 struct KernelHistory {
-    /// The offsets at which teams have shared words.
+    /// See [`Expectation`], for this and the next field.
     ordered: Range<usize>,
+    buffered: RangeSet<usize>,
     /// How many batches of a wave each thread is given, less one.
     further_batches: usize,
     /// How many launches in a row have ended on one thread.
     failures: u32,
     /// How many launches are still to run on one thread from their start.
     skips: u64,
+}
+
+impl KernelHistory {
+    /// Has later waves avoid `conflict`. Returns false if it is too large for that.
+    fn allow_for(&mut self, conflict: Conflict) -> bool {
+        let bytes_of = |set: &RangeSet<usize>| set.iter().map(Range::len).sum::<usize>();
+        let lines = match conflict {
+            Conflict::InPlace(lines) => lines,
+            Conflict::Stale(bytes) => {
+                let (new, known) = (
+                    bytes.start / 8 * 8..bytes.end.next_multiple_of(8),
+                    &self.ordered,
+                );
+                let both = known.start.min(new.start)..known.end.max(new.end);
+                self.ordered = if both.len() <= MAX_ORDERED { both } else { new };
+                let Range { start, end } = self.ordered;
+                RangeSet::from_iter(std::iter::once(
+                    start / LINE * LINE..end.next_multiple_of(LINE),
+                ))
+            }
+        };
+        self.buffered.extend(lines);
+        let fits = bytes_of(&self.buffered) <= MAX_BUFFERED;
+        if !fits {
+            (self.ordered, self.buffered) = Default::default();
+        }
+        fits
+    }
 }
 
 /// The threads of one image, and what they keep.
@@ -59,8 +102,8 @@ pub(in crate::ptx) struct Workers {
     workers: Vec<Worker>,
     replicas: Vec<Memory>,
     kernels: BTreeMap<FunctionId, KernelHistory>,
-    /// The instructions of all large launches, going by their first teams.
-    instructions: u64,
+    /// The effort of all large launches, going by their first teams.
+    effort: u64,
     /// How many batches have run in waves that were kept.
     pub(in crate::ptx) shared_batches: usize,
 }
@@ -69,6 +112,8 @@ pub(in crate::ptx) struct Workers {
 pub(super) struct Waves<'a> {
     workers: &'a mut Workers,
     division: Division,
+    /// Going by the first team.
+    effort_of_batch: u64,
     /// 1 once the rest of the launch is to run on its own thread.
     threads: usize,
     /// The batches before this one are to run on the launch's own thread.
@@ -90,19 +135,23 @@ impl Workers {
     ) -> Waves<'_> {
         let first_team = scheduler.work_so_far();
         let launch = &scheduler.launch;
-        let instructions = division
-            .instructions
-            .saturating_mul(division.batches() as u64);
-        self.instructions = self.instructions.saturating_add(instructions);
+        let of_team = effort_of(&first_team);
+        let [of_batch, of_launch] = [
+            division.teams_of(0).len() as u64,
+            launch.geometry.teams.into(),
+        ]
+        .map(|teams| of_team.saturating_mul(teams));
+        self.effort = self.effort.saturating_add(of_launch);
         let history = self.kernels.entry(scheduler.kernel.function).or_default();
         let is_skipped = history.skips > 0;
         history.skips = history.skips.saturating_sub(1);
-        let is_warm = self.instructions >= WARM_UP;
         let threads = launch.settings.jobs.min(MAX_THREADS);
-        let gain = first_team.instructions.saturating_mul(threads as u64 - 1);
-        let repays_writes = gain >= COST_OF_WRITE * first_team.bytes_written;
-        let is_worthwhile = (is_warm && repays_writes
-            || launch.settings.engine == Engine::EagerJit)
+        let repays = self.effort >= WARM_UP
+            && of_launch >= EFFORT_OF_WAVE
+            && of_team.saturating_mul(threads as u64 - 1)
+                >= EFFORT_OF_WRITE * first_team.bytes_written
+            && (history.ordered.is_empty() || of_batch >= LEAST_OF_STINT / 4);
+        let is_worthwhile = (repays || launch.settings.engine == Engine::EagerJit)
             && !is_skipped
             && launch.subscription == Subscription::default();
         let is_shared = is_worthwhile
@@ -115,6 +164,7 @@ impl Workers {
                 false => RangeSet::new(),
             },
             workers: self,
+            effort_of_batch: of_batch.max(1),
             division,
             threads: if is_shared { threads } else { 1 },
             next_shared: 0,
@@ -169,7 +219,7 @@ impl Waves<'_> {
             }
             match self.run_wave(scheduler, first, batches) {
                 Ok(counts) => {
-                    self.keep(scheduler, first, counts);
+                    self.keep(scheduler, first, &counts);
                     return batches;
                 }
                 Err(end) => self.learn_from(scheduler, end, first + batches),
@@ -201,24 +251,47 @@ impl Waves<'_> {
         (0..length).find(is_followed).unwrap_or(length)
     }
 
+    /// Divides `batches` into stints, which get shorter so that the threads end together. Stints that wait
+    /// for each other's ends must be short throughout.
+    fn stints(&self, mut batches: Range<usize>, wait: bool) -> Vec<Range<usize>> {
+        let least = LEAST_OF_STINT.div_ceil(self.effort_of_batch) as usize;
+        let least = least.min(batches.len().div_ceil(self.threads));
+        let next = || {
+            let wanted = if wait {
+                1
+            } else {
+                least.max(batches.len() / (2 * self.threads))
+            };
+            let stint = batches.start..batches.end.min(batches.start + wanted);
+            batches.start = stint.end;
+            (!stint.is_empty()).then_some(stint)
+        };
+        std::iter::from_fn(next).collect()
+    }
+
     /// Returns the counts of the batches in their order, if the wave is kept.
     fn run_wave(
         &mut self,
         scheduler: &mut Scheduler,
         first_batch: usize,
         batches: usize,
-    ) -> Result<Vec<BatchCounts>, WaveEnd> {
+    ) -> Result<Vec<BatchCounts>, WaveFailure> {
         let expected = Expectation {
             ordered: self.history(scheduler).ordered.clone(),
+            buffered: self.history(scheduler).buffered.clone(),
             written: self.written.clone(),
         };
+        let stints = self.stints(
+            first_batch..first_batch + batches,
+            !expected.ordered.is_empty(),
+        );
         let Workers {
             pool,
             workers,
             replicas,
             ..
         } = &mut *self.workers;
-        let (launch, threads) = (&mut scheduler.launch, self.threads.min(batches));
+        let (launch, threads) = (&mut scheduler.launch, self.threads.min(stints.len()));
         if std::mem::take(&mut self.is_stale) {
             replicas
                 .iter_mut()
@@ -230,11 +303,9 @@ impl Waves<'_> {
             geometry: launch.geometry,
             kernel: scheduler.kernel,
             division: self.division,
-            first_batch,
-            batches,
+            stints: &stints,
             next: AtomicUsize::new(0),
             most_rounds: self.most_rounds,
-            working_set_limit: launch.memory.working_set().limit(),
         };
         let (mut last_team, warps) = (scheduler.last_team_issues, scheduler.warps.len());
         let mut counts = Vec::new();
@@ -242,7 +313,7 @@ impl Waves<'_> {
         let end = Wave::run(
             launch.memory,
             &mut replicas,
-            batches,
+            stints.len(),
             expected,
             |wave, replicas| {
                 let mut finished = Vec::from_iter((0..threads).map(|_| Vec::new()));
@@ -275,29 +346,20 @@ impl Waves<'_> {
                 })
             },
         );
-        match end {
-            WaveEnd::Independent => {
-                for replica in replicas {
-                    launch.memory.merge_working_set(replica.take_working_set());
-                }
-                Ok(counts)
-            }
-            end => Err(end),
-        }
+        end.map(|()| counts)
     }
 
     /// Counts the batches of a wave as if the scheduler had run them, and sizes the next wave.
-    fn keep(&mut self, scheduler: &mut Scheduler, first: usize, counts: Vec<BatchCounts>) {
-        let (mut instructions, mut writes) = (0, 0);
-        for batch in &counts {
-            scheduler.count_batch(self.division.teams_of(first + batch.batch), batch);
+    fn keep(&mut self, scheduler: &mut Scheduler, first: usize, counts: &[BatchCounts]) {
+        let (mut effort, mut writes) = (0, 0);
+        for batch in counts {
+            scheduler.count_batch(self.division.teams_of(batch.batch), batch);
             self.most_rounds = self.most_rounds.max(batch.rounds);
-            instructions = instructions.max(batch.work.instructions);
+            effort = effort.max(effort_of(&batch.work));
             writes = writes.max(batch.work.bytes_written);
         }
         self.workers.shared_batches += counts.len();
-        let affordable =
-            (INSTRUCTIONS_OF_THREAD / instructions.max(1)).min(WRITES_OF_THREAD / writes.max(1));
+        let affordable = (EFFORT_OF_THREAD / effort.max(1)).min(WRITES_OF_THREAD / writes.max(1));
         let is_last = first + counts.len() == self.division.batches();
         let history = self.history(scheduler);
         history.further_batches = (4 * history.further_batches + 3).min(affordable as usize);
@@ -307,24 +369,21 @@ impl Waves<'_> {
     }
 
     /// Decides how to go on after a wave that ended before the batch `end` has been undone.
-    fn learn_from(&mut self, scheduler: &Scheduler, wave_end: WaveEnd, end: usize) {
+    fn learn_from(&mut self, scheduler: &Scheduler, failure: WaveFailure, end: usize) {
         self.is_stale = true;
         self.undone += 1;
         let mut gives_up = self.undone >= MAX_UNDONE;
         let history = self.history(scheduler);
         history.further_batches = 0;
-        match wave_end {
-            WaveEnd::Conflict(shared) => {
-                let known = &history.ordered;
-                let both = known.start.min(shared.start)..known.end.max(shared.end);
-                gives_up |= shared.len() > MAX_ORDERED;
-                history.ordered = [both, shared]
-                    .into_iter()
-                    .find(|range| range.len() <= MAX_ORDERED)
-                    .unwrap_or_default();
+        match failure {
+            WaveFailure::Conflict(conflict) => {
+                if let Conflict::InPlace(lines) = &conflict {
+                    self.written
+                        .extend(scheduler.launch.memory.blocks_of(lines));
+                }
+                gives_up |= !self.history(scheduler).allow_for(conflict);
             }
-            WaveEnd::Unexpected(blocks) => self.written.extend(blocks),
-            WaveEnd::Independent | WaveEnd::Abandoned => {
+            WaveFailure::Abandoned => {
                 self.next_shared = end;
                 self.most_rounds = self.most_rounds.saturating_mul(4);
             }

@@ -419,6 +419,67 @@ fn warp_and_teams() -> impl Strategy<Value = [KernelCase; 2]> {
     })
 }
 
+/// A reduction of the register 0 of some type across the warp, as one of the compilers writes it.
+fn reduction() -> impl Strategy<Value = String> {
+    let operations = select(
+        &[
+            "add.f64", "mul.f64", "max.f64", "add.f32", "min.f32", "add.u64", "min.s64", "xor.b64",
+            "add.s32", "max.u32", "sub.u32",
+        ][..],
+    );
+    let directions = select(&["bfly", "down"][..]);
+    (operations, directions, 0..3, 2..=5_u32).prop_map(|(operation, direction, form, stages)| {
+        let letter = letter(&operation[4..]);
+        let stage = |distance: &str| {
+            let shuffle = |register| format!("shfl.sync.{direction}.b32 {register},{register},{distance},31,-1;");
+            let shuffled = match (&operation[5..], form) {
+                ("32", _) => format!("mov.b32 %a,%{letter}0; {} mov.b32 %{letter}1,%a;", shuffle("%a")),
+                (_, 0 | 1) => format!(
+                    "mov.b64 {{%a,%b}},%{letter}0; {} {} mov.b64 %{letter}1,{{%a,%b}};",
+                    shuffle("%a"),
+                    shuffle("%b")
+                ),
+                _ => format!(
+                    "mov.b64 %R7,%{letter}0; cvt.u32.u64 %r6,%R7; mov.b64 {{%a,%r7}},%R7;
+                    shfl.sync.{direction}.b32 %b,%r7,{distance},31,-1; shfl.sync.{direction}.b32 %a,%r6,{distance},31,-1;
+                    cvt.u64.u32 %R8,%b; shl.b64 %R8,%R8,32; cvt.u64.u32 %R7,%a; or.b64 %R7,%R8,%R7; mov.b64 %{letter}1,%R7;"
+                ),
+            };
+            format!("{{ .reg .u32 %a, %b; {shuffled} }} {operation} %{letter}0,%{letter}0,%{letter}1;")
+        };
+        match form {
+            0 => format!(
+                "mov.u32 %r8,1; mov.u32 %r9,{stages}; stage: {}
+                add.u32 %r8,%r8,%r8; add.u32 %r9,%r9,-1; setp.ne.u32 %p6,%r9,0; @%p6 bra stage;",
+                stage("%r8")
+            ),
+            _ => (0..stages).rev().map(|bit| stage(&(1 << bit).to_string())).collect(),
+        }
+    })
+}
+
+/// A loop around a reduction, which a whole warp makes or a part of one.
+fn reduction_case() -> impl Strategy<Value = KernelCase> {
+    let parts = (
+        reduction(),
+        linear_value(),
+        select(&[32, 32, 32, 20][..]),
+        any::<u64>(),
+    );
+    parts.prop_map(|(reduction, before, lanes, seed)| {
+        let body = format!(
+            "mov.u32 %r14,70; again: ld.u64 %R0,[%R14]; ld.u32 %r0,[%R14+8]; {before} mad.lo.u32 %r2,%r0,3,%r14;
+            cvt.rn.f64.s32 %F0,%r2; cvt.rn.f32.s32 %f0,%r2; bra first; first: {reduction}
+            sub.u32 %r14,%r14,1; setp.ne.u32 %p6,%r14,0; @%p6 bra again;"
+        );
+        KernelCase::new(&call("main"))
+            .with_text(".file 1 \"user.c\"\n")
+            .with_text(&whole_function(".func main", &body))
+            .with_geometry(Model::OpenAcc, [1, 1, lanes])
+            .with_data((0..WORDS + 96).map(|index| mix(seed, index)))
+    })
+}
+
 /// Runs a case on all engines. A fault is an outcome like any other, unless it says that the
 /// generated PTX is not supported.
 fn agree(case: &KernelCase) -> Result<(), TestCaseError> {
@@ -451,6 +512,11 @@ proptest! {
 
 proptest! {
     #![proptest_config(seeded(150))]
+
+    #[test]
+    fn the_engines_agree_on_reductions(case in reduction_case()) {
+        agree(&case)?;
+    }
 
     #[test]
     fn the_engines_agree_on_lanes_together_and_apart([warp, teams] in warp_and_teams()) {

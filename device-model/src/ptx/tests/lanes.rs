@@ -221,3 +221,24 @@ fn workers_read_a_broadcast_before_the_first_overwrites_it() {
         .with_geometry(Model::OpenAcc, [1, 4, 32]);
     assert_eq!(case.run().unwrap().data[..4], [7; 4]);
 }
+
+#[test]
+fn lanes_that_loop_over_rows_of_their_own_run_one_at_a_time() {
+    // Each trip takes a ticket, and stores it in the lane's element. Returns lane 0's last two.
+    let last_tickets = |lane_stride: usize, trip_stride: usize| {
+        let body = format!(
+            "mov.u32 %r0,%laneid; mad.wide.u32 %R0,%r0,{},%data; mov.u32 %r1,1000;
+            next: atom.add.u64 %R1,[%data],1; st.u64 [%R0+8],%R1; ld.u64 %R1,[%R0+8]; add.u64 %R0,%R0,{};
+            sub.u32 %r1,%r1,1; setp.ne.u32 %p0,%r1,0; @%p0 bra next;",
+            8 * lane_stride,
+            8 * trip_stride
+        );
+        let case = KernelCase::new(&body).with_geometry(Model::OpenAcc, [1, 1, 32]);
+        let data = case.with_data([0; 32_001]).run().unwrap().data;
+        [998, 999].map(|trip| data[1 + trip * trip_stride])
+    };
+    let [before, last] = last_tickets(1000, 1);
+    assert_eq!(last - before, 1);
+    let [before, last] = last_tickets(1, 32);
+    assert_eq!(last - before, 32);
+}

@@ -2,8 +2,10 @@
 //! and that teams which share nothing do run on several.
 
 use micsim_sim_core::{DeviceFault, Engine, Model};
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use super::{KernelCase, LaunchResult, RecordingProbe};
+use super::{KernelCase, LaunchResult, RecordingProbe, seeded};
 
 const TEAMS: u64 = 40;
 
@@ -93,7 +95,7 @@ fn each_team_sees_what_the_one_before_it_wrote() {
 
 #[test]
 fn a_write_that_only_a_late_team_makes_is_seen_by_the_later_teams_alone() {
-    // The first team writes no host data, so the waves take all of it to be only read.
+    // The first team writes no host data, so no line is buffered at first.
     let body = "ld.u64 %R2,[%data+40000]; setp.eq.u32 %p0,%r0,20; @%p0 st.u64 [%data+40000],7;
         setp.ne.u32 %p0,%r0,0; @%p0 st.u64 [%R1],%R2;";
     let expected = Vec::from_iter((1..TEAMS).map(|team| if team <= 20 { 5000 } else { 7 }));
@@ -195,4 +197,66 @@ fn lines_that_all_teams_read_count_once_if_the_launch_fits_the_cache() {
     };
     assert_eq!(bytes(64 + 8 + 3200), [64 + 8, 3200]);
     assert_eq!(bytes(3200), [400 * (64 + 8), 400 * 64]);
+}
+
+/// Each team adds its number to its own 1,000 words, which neither start nor end with a line.
+const OWN_ROW: &str = "mad.wide.u32 %R1,%r0,8000,%data; mov.u32 %r1,%laneid; mov.u32 %r2,%ntid.x;
+    next: mad.wide.u32 %R2,%r1,8,%R1; ld.u64 %R3,[%R2+8]; add.u64 %R3,%R3,%R0; st.u64 [%R2+8],%R3;
+    add.u32 %r1,%r1,%r2; setp.lt.u32 %p0,%r1,1000; @%p0 bra next;";
+
+#[test]
+fn teams_whose_rows_meet_inside_lines_share_the_threads() {
+    for lanes in [1, 32] {
+        let case = case(OWN_ROW, lanes).with_data(0..=1000 * TEAMS);
+        let expected = Vec::from_iter((0..1000 * TEAMS).map(|word| word + 1 + word / 1000));
+        assert_eq!(run(&case).unwrap().data[1..], expected);
+        assert_eq!(shared_batches(&case), TEAMS as usize - 1);
+    }
+}
+
+#[test]
+fn a_team_sees_the_end_of_the_row_before_its_own() {
+    let body = format!("mad.wide.u32 %R1,%r0,8000,%data; ld.u64 %R0,[%R1]; {OWN_ROW}");
+    for lanes in [1, 32] {
+        let data = run(&case(&body, lanes).with_data(0..=1000 * TEAMS))
+            .unwrap()
+            .data;
+        assert_eq!(
+            data.last(),
+            Some(&(0..=TEAMS).map(|team| 1000 * team).sum())
+        );
+    }
+}
+
+#[test]
+fn a_team_does_not_see_the_start_of_the_row_after_its_own() {
+    let body = format!("{OWN_ROW} ld.u64 %R3,[%R1+8008]; st.u64 [%R1+4000],%R3;");
+    for lanes in [1, 32] {
+        let data = run(&case(&body, lanes).with_data(0..=1000 * TEAMS + 1))
+            .unwrap()
+            .data;
+        let seen = Vec::from_iter((0..TEAMS as usize).map(|team| data[1000 * team + 500]));
+        assert_eq!(
+            seen,
+            Vec::from_iter((1..=TEAMS).map(|team| 1000 * team + 1))
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    /// Each access is to a word that depends on the team, so some are shared and some only meet in a line.
+    #[test]
+    fn any_accesses_of_teams_keep_their_order(
+        accesses in prop::collection::vec((0..3_usize, select(&[0, 4, 8, 24, 72, 1000][..]), 0..40_u64), 1..5),
+    ) {
+        let statement = |&(kind, stride, word): &(usize, u32, u64)| {
+            let access = ["ld.u32 %r1,[%R1];", "st.u32 [%R1],%r2;", "atom.add.u32 %r1,[%R1],%r2;"][kind];
+            format!("mad.wide.u32 %R1,%r0,{stride},%data; add.u64 %R1,%R1,{}; {access} mad.lo.u32 %r2,%r2,3,%r1;", 4 * word)
+        };
+        let body = String::from_iter(accesses.iter().map(statement));
+        let last = "mad.wide.u32 %R1,%r0,64,%data; st.u32 [%R1+49152],%r2;";
+        run(&case(&format!("add.u32 %r2,%r0,1; {body} {last}"), 1)).unwrap();
+    }
 }

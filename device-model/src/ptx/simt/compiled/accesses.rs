@@ -19,7 +19,7 @@ use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::{BuilderExt, signature};
 use crate::ptx::jit::operations::machine_type;
-use crate::ptx::jit::stubs::{count_without_branch, entry_of};
+use crate::ptx::jit::stubs::{count_without_branch, entry_of, start_in_replica};
 use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
 use crate::ptx::warp::LANES;
@@ -60,6 +60,7 @@ pub(super) struct CheckValues {
     base: Value,
     covered: Value,
     region: Value,
+    shared: Value,
     table: Value,
     epoch: Value,
 }
@@ -84,6 +85,7 @@ impl Translator<'_, '_> {
             base: self.field(I64, offset_of!(Context, base)),
             covered: self.field(I64, offset_of!(Context, covered)),
             region: self.field(I64, offset_of!(Context, region)),
+            shared: self.field(I64, offset_of!(Context, shared)),
             table: self.field(I64, offset_of!(Context, table)),
             epoch: self.field(I32, offset_of!(Context, epoch)),
         })
@@ -197,18 +199,8 @@ impl Translator<'_, '_> {
     ) -> Value {
         let paths = self.new_paths();
         let offset = self.offset_in_table(step, addr, stride, paths.slow);
-        let region = self.field(I64, offset_of!(Context, region));
-        let pointer = self.b.ins().iadd(region, offset);
-        if self.plan.is_replica {
-            let found = self.b.create_block();
-            look_up(self, step, offset, pointer, Paths { found, ..paths });
-            self.b.append_block_param(found, I64);
-            self.b.seal_block(found);
-            self.b.switch_to_block(found);
-            self.touch(step, offset, stride, pointer, paths);
-        } else {
-            look_up(self, step, offset, pointer, paths);
-        }
+        let pointer = self.pointer(offset);
+        look_up(self, step, offset, pointer, paths);
         let check = Context::check as *const ();
         self.finish_check(check, (step, addr, stride), paths, fallback)
     }
@@ -250,6 +242,16 @@ impl Translator<'_, '_> {
         pointer
     }
 
+    /// The host's pointer for an offset in the memory.
+    fn pointer(&mut self, offset: Value) -> Value {
+        let CheckValues { region, shared, .. } = self.check_values();
+        let start = match self.plan.is_replica {
+            true => start_in_replica(self.b, offset, [region, shared]),
+            false => region,
+        };
+        self.b.ins().iadd(start, offset)
+    }
+
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and no element at `stride` from it lies in a per-lane array.
     fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
@@ -275,19 +277,6 @@ impl Translator<'_, '_> {
         offset
     }
 
-    /// Goes to `target` if `value` is in the range whose start and length lie at an offset from a pointer.
-    pub(super) fn go_if_within(
-        &mut self,
-        value: Value,
-        (pointer, offset): (Value, usize),
-        target: ir::Block,
-    ) {
-        let [start, len] = [0, 8].map(|word| self.b.get(I64, pointer, offset + word));
-        let distance = self.b.ins().isub(value, start);
-        let is_within = self.b.ins().icmp(IntCC::UnsignedLessThan, distance, len);
-        self.b.branch_if(is_within, target);
-    }
-
     /// Checks and counts the access of one `lane`, and returns the host's pointer. After a fault the
     /// code goes to `fallback` with the lanes that are left.
     pub(super) fn check_lane(
@@ -299,12 +288,7 @@ impl Translator<'_, '_> {
     ) -> Value {
         let paths = self.new_paths();
         let offset = self.offset_in_table(step, addr, 0, paths.slow);
-        let CheckValues {
-            region,
-            table,
-            epoch,
-            ..
-        } = self.check_values();
+        let CheckValues { table, epoch, .. } = self.check_values();
         let entry = entry_of(self.b, table, offset);
         let missed = offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>();
         let mark = self
@@ -326,12 +310,8 @@ impl Translator<'_, '_> {
         self.b.ins().jump(counted, &[]);
         self.b.seal_block(counted);
         self.b.switch_to_block(counted);
-        let pointer = self.b.ins().iadd(region, offset);
-        if self.plan.is_replica {
-            self.touch(step, offset, 0, pointer, paths);
-        } else {
-            self.b.ins().jump(paths.found, &[pointer.into()]);
-        }
+        let pointer = self.pointer(offset);
+        self.b.ins().jump(paths.found, &[pointer.into()]);
 
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);

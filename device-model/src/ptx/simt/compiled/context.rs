@@ -9,7 +9,6 @@ use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
 use super::segments::Segment;
-use crate::memory::replica::ReplicaView;
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
 use crate::ptx::code::PackedCounts;
 use crate::ptx::simt::arithmetic::Execution;
@@ -77,7 +76,8 @@ pub(super) struct Context<'a, 'm> {
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,
-    pub(super) replica: ReplicaView,
+    /// See [`Memory::shared_start`](crate::memory::Memory::shared_start).
+    pub(super) shared: *mut u8,
     /// The arguments of [`check_lane`](Self::check_lane): the address, the lane, and twice the size
     /// plus 1 for a write. The result replaces the first.
     pub(super) lane_access: [u64; 3],
@@ -202,7 +202,6 @@ impl Context<'_, '_> {
         let access = DIRECTIONS[writes as usize];
         let offset =
             (self.memory).check_together(Affine { base, stride }, size as usize, lanes, access);
-        self.replica = self.memory.memory.replica_view();
         // Lane 0's element may lie below the block, and so in another part of a replica.
         let skipped = stride as usize * lanes.trailing_zeros() as usize;
         offset.map_or(std::ptr::null_mut(), |offset| {
@@ -244,6 +243,5 @@ impl Context<'_, '_> {
         let access = MemoryAccess::single(addr, size as u8, kind, Site::UNKNOWN);
         let offset = locate(memory, &lanes[lane as usize], &access);
         self.lane_access[0] = offset.map_or(0, |offset| memory.pointer(offset) as u64);
-        self.replica = memory.replica_view();
     }
 }

@@ -10,7 +10,7 @@
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
 //! | [`operands`] | Find a register's value within a stretch |
-//! | [`formulas`], [`accesses`], [`touched`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
+//! | [`formulas`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
 //! | [`context`] | Lets compiled code call the interpreter |
 
@@ -24,7 +24,6 @@ mod plan;
 mod reductions;
 mod segments;
 mod shuffles;
-mod touched;
 mod translate;
 mod vector_loop;
 
@@ -250,7 +249,7 @@ impl CompiledFunction {
             waiting: &raw mut *compiled.waiting,
             base: memory.span().start.word(),
             region: memory.own_start(),
-            replica: memory.replica_view(),
+            shared: memory.shared_start(),
             table: memory.table_start(),
             covered: (memory.covered() - 16 * LINE) as u64,
             epoch: memory.traffic().epoch.into(),

@@ -49,7 +49,7 @@ pub(super) struct Plan<'a> {
     observations: &'a Observations,
     /// Whether each access must go through the interpreter.
     is_observed: bool,
-    /// Whether the memory is a [replica](crate::memory::replica).
+    /// Whether the memory is a replica.
     pub(super) is_replica: bool,
     /// The offsets in the memory that span all [`WarpMemory::arrays`], if there are any.
     pub(super) arrays: Option<Range<usize>>,
