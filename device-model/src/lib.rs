@@ -19,6 +19,7 @@
 mod call;
 mod device;
 mod entries;
+mod hash;
 mod launch;
 mod library;
 mod memory;

@@ -153,10 +153,16 @@ impl Memory {
         &mut self.lines.traffic
     }
 
+    /// The bytes that have entered the modelled cache in this epoch.
+    #[inline]
+    pub(crate) fn cached_bytes(&self) -> u64 {
+        self.lines.traffic.total() - self.lines.traffic_at_epoch_start
+    }
+
     /// Empties the modelled cache if more than `cache` bytes have entered it in this epoch.
     #[inline]
     pub(crate) fn evict_if_full(&mut self, cache: u64) {
-        if self.lines.traffic.total() - self.lines.traffic_at_epoch_start > cache {
+        if self.cached_bytes() > cache {
             self.next_epoch();
         }
     }

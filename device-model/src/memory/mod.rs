@@ -34,6 +34,7 @@ use std::ops::Range;
 use micsim_sim_core::{Bytes, DeviceAddr, DeviceFault, DeviceRange, Rng};
 use rangemap::RangeSet;
 
+use crate::hash::mix;
 use contents::{FreedPages, Uninitialized};
 use layout::SCRATCH_ZONE;
 pub(crate) use layout::{LOCAL, STACK_SPACING, WARPS};
@@ -118,6 +119,7 @@ pub(crate) struct Memory {
     peak: usize,
     /// How many blocks have been allocated.
     allocations: u64,
+    scratch_layout: u64,
 }
 
 impl Memory {
@@ -171,6 +173,7 @@ impl Memory {
             used: 0,
             peak: 0,
             allocations: 0,
+            scratch_layout: 0,
         }
     }
 
@@ -238,6 +241,7 @@ impl Memory {
             self.spilled_scratch.insert(zone::with_guard(&block));
         }
         self.room[pool as usize] = room_left;
+        self.toggle_in_layout(pool, &block);
         Some(block)
     }
 
@@ -250,6 +254,7 @@ impl Memory {
 
     /// Undoes [`place`](Self::place).
     fn give_up_place(&mut self, pool: Pool, block: &Range<usize>) {
+        self.toggle_in_layout(pool, block);
         self.room[pool as usize] += zone::with_guard(block).len();
         if SCRATCH_ZONE.contains(&block.start) {
             return self.scratch_zone.free(block);
@@ -257,6 +262,18 @@ impl Memory {
         self.main_zone.free(block);
         if pool == Pool::Scratch {
             self.spilled_scratch.remove(zone::with_guard(block));
+        }
+    }
+
+    /// A hash of where the blocks of [`Pool::Scratch`] lie, which decides what `malloc` returns next.
+    #[inline]
+    pub(crate) fn scratch_layout(&self) -> u64 {
+        self.scratch_layout
+    }
+
+    fn toggle_in_layout(&mut self, pool: Pool, block: &Range<usize>) {
+        if pool == Pool::Scratch {
+            self.scratch_layout ^= mix(mix(0, block.start as u64), block.end as u64);
         }
     }
 
@@ -426,6 +443,15 @@ impl Memory {
             self.address(block.start),
             block.len() as u64,
         ))
+    }
+
+    /// Whether `offset` lies below the host's data, in a block whose accesses are no memory traffic.
+    pub(crate) fn is_resident_at(&self, offset: usize) -> bool {
+        let Some((&start, block)) = self.blocks.range(..=offset).next_back() else {
+            return false;
+        };
+        let is_cached = block.is_team_memory || is_resident(Pool::Scratch, &(start..block.end));
+        offset < block.end.min(FIRST_SHARED) && is_cached
     }
 
     /// A number for the block at or below `addr` that no other block has had.

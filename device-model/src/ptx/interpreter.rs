@@ -12,12 +12,13 @@ use super::access::{
 };
 use super::arithmetic::{evaluate, extend};
 use super::code::{
-    Address, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION, Position, Stop,
-    Terminator,
+    Address, BasicBlock, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION,
+    Position, Stop, Terminator,
 };
-use super::hash::mix;
 use super::path::PathStep;
+use super::replay::Recorder;
 use super::warp::Lane;
+use crate::hash::mix;
 use crate::memory::Memory;
 
 /// One run of one lane.
@@ -33,6 +34,7 @@ pub(super) struct Interpreter<'a> {
     pub(super) accesses: &'a mut AccessBuffer,
     /// Where the lane's [path](super::path) is kept, if a probe follows it.
     pub(super) path: Option<&'a mut Vec<u64>>,
+    pub(super) recorder: Option<&'a mut Recorder>,
     /// A hash of how memory has changed, while the scheduler checks for a livelock.
     pub(super) memory_changes: Option<&'a mut u64>,
     /// How often each block has been left for its first successor and for its second, if the JIT asks.
@@ -41,7 +43,7 @@ pub(super) struct Interpreter<'a> {
     pub(super) quantum: u64,
 }
 
-impl Interpreter<'_> {
+impl<'a> Interpreter<'a> {
     /// Resumes the lane where its frame stands, and leaves the frame standing at the next stop.
     pub(super) fn run(mut self) -> Result<(), BadAccess> {
         let code = self.code;
@@ -65,8 +67,9 @@ impl Interpreter<'_> {
                 let step = PathStep::new(self.frame_offset, position);
                 path.push(step.with_block(id).0);
             }
-            for op in &block.ops {
-                self.execute(op)?;
+            match self.recorder.take() {
+                None => block.ops.iter().try_for_each(|op| self.execute(op))?,
+                Some(recorder) => self.execute_recorded(block, recorder)?,
             }
             match self.next_block(id, block.end) {
                 Some(next) => id = next,
@@ -98,7 +101,28 @@ impl Interpreter<'_> {
         }
     }
 
-    #[inline]
+    /// Runs the operations of a block, and tells `recorder` of each.
+    #[cold]
+    fn execute_recorded(
+        &mut self,
+        block: &BasicBlock,
+        recorder: &'a mut Recorder,
+    ) -> Result<(), BadAccess> {
+        for op in &block.ops {
+            let words = op.inputs().map(|input| self.read(input));
+            self.execute(op)?;
+            let result = match *op {
+                Op::WriteField { ty, .. } | Op::SetArgument { ty, .. } => extend(ty, words[0]),
+                _ => op.written().map_or(0, |to| self.frame[to as usize]),
+            };
+            recorder.operation(op, words, result, self.memory);
+        }
+        recorder.end(block.end);
+        self.recorder = Some(recorder);
+        Ok(())
+    }
+
+    #[inline(always)]
     fn execute(&mut self, op: &Op) -> Result<(), BadAccess> {
         match *op {
             Op::Compute {

@@ -8,6 +8,7 @@
 //! 4. An engine runs that lane to its next *stop*: a call, a barrier, the end of its turn, or the
 //!    like. The [interpreter] is the reference engine, and the [JIT](jit) takes over hot functions.
 //!    Where many lanes of a warp stand together, the [SIMT engine](simt) runs them all at once.
+//!    A short team that has run often may be [replayed](replay) instead.
 //!
 //! All decisions of order are the scheduler's, so results do not depend on the engine. What is
 //! particular to one compiler is behind the [kernel ABI](abi), and whatever observes a running
@@ -28,7 +29,6 @@ mod decode;
 )]
 mod engine;
 mod footprint;
-mod hash;
 mod inspector;
 mod instructions;
 mod interpreter;
@@ -42,6 +42,7 @@ mod probe;
 mod profiler;
 mod program;
 mod races;
+mod replay;
 mod schedule;
 #[cfg_attr(
     not(feature = "jit"),
@@ -75,6 +76,7 @@ use probe::Subscription;
 use profiler::Profiler;
 use profiler::Sampler;
 use program::Program;
+use replay::Replays;
 use schedule::{Launch, LaunchBuffers, Workers};
 
 /// The lanes of the largest team of OpenMP. Larger teams get their local memory at their launch.
@@ -127,6 +129,7 @@ pub(crate) struct PtxImage {
     settings: Settings,
     buffers: LaunchBuffers,
     workers: Workers,
+    replays: Replays,
     /// Absent if all code is interpreted.
     jit: Option<Jit>,
     /// What the JIT instruments its code for.
@@ -170,6 +173,7 @@ impl PtxImage {
             settings: *settings,
             buffers,
             workers: Workers::default(),
+            replays: Replays::new(settings.engine),
             origins: BTreeMap::new(),
             inspector: None,
             profiler: Profiler::default(),
@@ -249,7 +253,12 @@ impl PtxImage {
             services,
             geometry,
         };
-        let result = launch.run(&mut self.buffers, &mut self.workers, kernel, args);
+        let result = launch.run(
+            &mut self.buffers,
+            (&mut self.workers, &mut self.replays),
+            kernel,
+            args,
+        );
         result.map_err(|fault| DeviceFault::InKernel {
             kernel: self.program.image.functions()[kernel].name.clone(),
             place: self

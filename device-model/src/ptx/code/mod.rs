@@ -321,17 +321,21 @@ impl Op {
         }
     }
 
-    /// The registers that the operation reads.
-    pub(super) fn read(&self) -> impl Iterator<Item = Register> + use<> {
+    /// The operands, of which the base of an address is the first. Those that are not taken are zero.
+    pub(super) fn inputs(&self) -> [Input; 3] {
         let none = Input::Constant(0);
-        let values = match *self {
+        match *self {
             Self::Compute { from, .. } => from,
             Self::Load { at, .. } => [at.base, none, none],
             Self::Store { from, at, .. } => [at.base, from, none],
             Self::ReadField { .. } => [none; 3],
             Self::WriteField { from, .. } | Self::SetArgument { from, .. } => [from, none, none],
-        };
-        values.into_iter().filter_map(|value| match value {
+        }
+    }
+
+    /// The registers that the operation reads.
+    pub(super) fn read(&self) -> impl Iterator<Item = Register> + use<> {
+        self.inputs().into_iter().filter_map(|value| match value {
             Input::Register(register) => Some(register),
             Input::Constant(_) => None,
         })

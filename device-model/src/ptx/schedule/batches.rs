@@ -12,18 +12,23 @@ use micsim_sim_core::Work;
 use super::division::Division;
 use super::workers::Workers;
 use super::{KernelResult, Scheduler};
+use crate::ptx::replay::Replays;
 use crate::ptx::warp::LANES;
 
 impl Scheduler<'_, '_> {
     /// Runs all teams, and returns the work that they did.
-    pub(super) fn run_launch(&mut self, workers: &mut Workers) -> KernelResult<Work> {
+    pub(super) fn run_launch(
+        &mut self,
+        workers: &mut Workers,
+        replays: &mut Replays,
+    ) -> KernelResult<Work> {
         let teams = self.launch.geometry.teams;
         let cache = self.launch.settings.cache.0;
         self.launch.memory.begin_working_set(Some(cache));
         self.run_teams(0..teams.min(1))?;
         let Some(division) = Division::new(teams, self.work.instructions) else {
             self.launch.memory.begin_working_set(None);
-            self.run_teams(1..teams)?;
+            self.run_small_launch(1..teams, replays)?;
             return Ok(self.work_so_far());
         };
         let mut waves = workers.for_launch(self, division);
@@ -46,9 +51,10 @@ impl Scheduler<'_, '_> {
         Ok(())
     }
 
-    fn run_teams(&mut self, teams: Range<u32>) -> KernelResult {
+    pub(super) fn run_teams(&mut self, teams: Range<u32>) -> KernelResult {
         for team in teams {
-            self.start_team(team)?;
+            self.begin_team(team);
+            self.start_team()?;
             self.run_team()?;
             self.finish_team();
         }

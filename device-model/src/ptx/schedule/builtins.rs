@@ -7,11 +7,11 @@ use micsim_ptx::Type;
 use micsim_sim_core::{DeviceAddr, DeviceFault, DeviceRange};
 
 use super::{KernelResult, Scheduler};
+use crate::hash::mix;
 use crate::memory::Pool;
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
 use crate::ptx::arithmetic::extend;
 use crate::ptx::code::{Builtin, LaneField};
-use crate::ptx::hash::mix;
 use crate::ptx::printf;
 use crate::ptx::sites::Site;
 use crate::ptx::warp::WarpState;
@@ -67,6 +67,13 @@ impl Scheduler<'_, '_> {
             }
         };
         self.warps[warp].lane().set(LaneField::Result, result);
+        match (&mut self.recorder, builtin) {
+            (Some(recorder), Builtin::Malloc) => {
+                recorder.allocated(result, first, self.launch.memory)
+            }
+            (Some(recorder), Builtin::Free) => recorder.freed(first, self.launch.memory),
+            _ => {}
+        }
         // A card's heap is slow, and LLVM's runtime counts on the other lanes to reach their next
         // barrier meanwhile. They may even read a block that is being freed.
         if uses_heap && !self.layout.thread_is_warp() {

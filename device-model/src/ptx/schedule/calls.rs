@@ -190,6 +190,7 @@ impl Scheduler<'_, '_> {
     /// depth as lane 0's.
     fn fork(&mut self, warp: usize, new: NewFrame, after: AfterReturn) -> KernelResult {
         self.count_issues(warp, 1);
+        self.recorder = None;
         let (caller, share) = (self.user_site(warp, 0), self.frames.share);
         for lane in 1..LANES {
             let (fresh, index) = (self.new_lane(warp, lane), new.index + lane * share);

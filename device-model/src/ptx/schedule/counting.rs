@@ -34,6 +34,21 @@ impl Scheduler<'_, '_> {
         self.warps[warp].issues += busiest;
     }
 
+    /// Counts the instructions, flops and calls of the heap of teams that have not run on this scheduler.
+    pub(super) fn count_elsewhere(&mut self, work: &Work, heap_calls: u64) {
+        self.work.instructions += work.instructions;
+        self.work.flops_f32 += work.flops_f32;
+        self.work.flops_f64 += work.flops_f64;
+        (0..heap_calls).for_each(|_| self.report_heap_call());
+    }
+
+    /// Gives the warps the `issues` that those of such a team had.
+    pub(super) fn set_issues(&mut self, issues: &[u64]) {
+        for (warp, &issues) in self.warps.iter_mut().zip(issues) {
+            warp.issues = issues;
+        }
+    }
+
     /// Moves the issues of the running team into the totals.
     pub(super) fn count_team(&mut self) {
         self.last_team_issues = self.warps.iter().map(|warp| warp.issues).sum();

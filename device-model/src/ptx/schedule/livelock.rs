@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 
 use super::Scheduler;
-use crate::ptx::hash::mix;
+use crate::hash::mix;
 use crate::ptx::warp::{WarpState, lanes_in};
 
 /// Why a team that repeats a state is deadlocked.

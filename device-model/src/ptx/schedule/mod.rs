@@ -19,6 +19,7 @@ mod counting;
 mod division;
 mod frames;
 mod livelock;
+mod replaying;
 mod reporting;
 mod runtime_sync;
 mod together;
@@ -36,6 +37,7 @@ use super::code::{LOCAL_WINDOW, LaneField};
 use super::jit::Jit;
 use super::probe::Subscription;
 use super::program::Program;
+use super::replay::{Recorder, Replays};
 use super::simt::{Simt, SimtWarp};
 use super::sites::Site;
 use super::warp::{BARRIERS, LANES, Lane, Warp, WarpState};
@@ -121,7 +123,7 @@ impl Launch<'_> {
     pub(super) fn run(
         mut self,
         buffers: &mut LaunchBuffers,
-        workers: &mut Workers,
+        (workers, replays): (&mut Workers, &mut Replays),
         function: FunctionId,
         argument_block: DeviceAddr,
     ) -> KernelResult<Work> {
@@ -135,7 +137,7 @@ impl Launch<'_> {
             argument_block,
             argument_words: self.argument_words(function, layout, argument_block)?,
         };
-        Scheduler::new(self, buffers, &kernel)?.run_launch(workers)
+        Scheduler::new(self, buffers, &kernel)?.run_launch(workers, replays)
     }
 
     /// A word of `block` for each of the kernel's parameters, if the ABI passes them so.
@@ -181,6 +183,8 @@ struct Scheduler<'a, 'w> {
     follows_team: bool,
     /// The running lane's path since its last stop. Present while the probe follows the turn.
     path: Option<Vec<u64>>,
+    /// Present while the team is being recorded, for as long as that may give a script.
+    recorder: Option<Box<Recorder>>,
     /// The work so far, but with only the finished teams' issues, and without memory traffic.
     work: Work,
     /// The issues of each finished team's busiest warp, summed.
@@ -227,6 +231,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             history: None,
             follows_team: false,
             path: None,
+            recorder: None,
             work: Work::default(),
             busiest_warp_issues: 0,
             last_team_issues: 0,
@@ -234,13 +239,19 @@ impl<'a, 'w> Scheduler<'a, 'w> {
         })
     }
 
-    /// Puts every thread of a team at the start of the kernel.
-    fn start_team(&mut self, team: u32) -> KernelResult {
+    /// Makes `team` the present one.
+    fn begin_team(&mut self, team: u32) {
+        self.team = team;
+        self.ask_to_follow_team();
+    }
+
+    /// Puts every thread of the present team at the start of the kernel.
+    fn start_team(&mut self) -> KernelResult {
         let (program, kernel) = (self.launch.program, self.kernel);
         let start = TeamStart {
             kernel: &program.image.functions()[kernel.function].name,
             layout: self.layout,
-            team,
+            team: self.team,
             argument_block: kernel.argument_block,
             argument_words: &kernel.argument_words,
             stacks: self.launch.memory.stack_span().start,
@@ -257,8 +268,6 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             return Err(DeviceFault::Unsupported(what.into()).into());
         }
         self.make_room(0, variant)?;
-        self.team = team;
-        self.ask_to_follow_team();
         self.barriers = Default::default();
         for warp in 0..self.warps.len() {
             let lanes = if self.layout.thread_is_warp() {

@@ -5,8 +5,8 @@
 
 use super::frames::Frames;
 use super::{KernelFault, KernelResult, Scheduler};
+use crate::hash::mix;
 use crate::ptx::code::LOCALS;
-use crate::ptx::hash::mix;
 use crate::ptx::probe::SyncPoint;
 use crate::ptx::simt::{FirstCall, LaneFrames, SimtExit, SimtState};
 use crate::ptx::sites::Site;

@@ -100,8 +100,8 @@ impl Scheduler<'_, '_> {
     }
 
     /// Runs compiled code if the lane's function has any, and else the interpreter. A check for a
-    /// livelock always uses the interpreter, which alone can hash stores, and so does a turn that
-    /// a probe follows.
+    /// livelock always uses the interpreter, which alone can hash stores, and so do a turn that
+    /// a probe follows and a team that is being recorded.
     fn run_engine(&mut self, index: usize, variant: usize) -> Result<EngineExit, BadAccess> {
         let launch = &mut self.launch;
         let warp = &mut self.warps[index];
@@ -109,6 +109,7 @@ impl Scheduler<'_, '_> {
         if let Some(jit) = &mut launch.jit
             && !checks_livelock
             && self.path.is_none()
+            && self.recorder.is_none()
             && jit.is_ready(launch.program, variant, launch.memory, self.frames.share)
         {
             let state = EngineState {
@@ -123,9 +124,13 @@ impl Scheduler<'_, '_> {
         let lane = warp.lane();
         let instructions_before = lane.counts.instructions();
         let bytes_before = launch.memory.traffic().total();
+        let frame_offset = lane.frame + self.frames.share - lane.frames_end;
+        self.recorder
+            .take_if(|recorder| !recorder.resume(index, frame_offset, code));
         let interpreter = Interpreter {
             code,
-            frame_offset: lane.frame + self.frames.share - lane.frames_end,
+            frame_offset,
+            recorder: self.recorder.as_deref_mut(),
             frame: &mut self.frames[lane.frame..lane.frame + code.frame_extent],
             lane,
             memory: launch.memory,

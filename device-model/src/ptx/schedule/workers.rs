@@ -400,18 +400,13 @@ impl Waves<'_> {
 impl Scheduler<'_, '_> {
     /// Counts a batch that a worker has run, and tells the probe of its `teams`.
     fn count_batch(&mut self, teams: Range<u32>, counts: &BatchCounts) {
-        self.work.instructions += counts.work.instructions;
-        self.work.flops_f32 += counts.work.flops_f32;
-        self.work.flops_f64 += counts.work.flops_f64;
+        self.count_elsewhere(&counts.work, counts.heap_calls);
         self.launch
             .memory
             .add_traffic([counts.work.bytes_read, counts.work.bytes_written]);
-        (0..counts.heap_calls).for_each(|_| self.report_heap_call());
         for (team, issues) in teams.zip(counts.issues.chunks(self.warps.len())) {
             self.team = team;
-            for (warp, &issues) in self.warps.iter_mut().zip(issues) {
-                warp.issues = issues;
-            }
+            self.set_issues(issues);
             self.finish_team();
         }
     }

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{EVERYTHING, HOST_DATA, KernelCase, call, function, seeded};
-use crate::ptx::hash::mix;
+use crate::hash::mix;
 use crate::ptx::probe::Subscription;
 
 /// The words of data that statements use. Each lane leaves its registers in a word after them.
@@ -74,7 +74,7 @@ fn letter(ty: &str) -> &'static str {
 }
 
 /// One arithmetic instruction, on registers or on constants that are edge cases.
-fn computation() -> impl Strategy<Value = String> {
+pub(super) fn computation() -> impl Strategy<Value = String> {
     let forms = FORMS.iter().flat_map(|(types, forms)| {
         types.iter().flat_map(|ty| {
             forms

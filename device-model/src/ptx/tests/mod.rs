@@ -10,6 +10,7 @@ mod instructions;
 mod lanes;
 mod probes;
 mod profiles;
+mod replays;
 mod stack;
 mod teams;
 mod whole_words;
