@@ -18,7 +18,9 @@ use super::sites::Site;
 pub(super) use counts::PackedCounts;
 pub(super) use frame::{LINK, LOCALS, PARAMETERS, PLAIN_LINKS, POSITION, Position, Register};
 pub(super) use liveness::Liveness;
-pub(super) use operation::{EQUAL, Elementary, GREATER, LESS, Operation, Rounding, UNORDERED};
+pub(super) use operation::{
+    EQUAL, Elementary, GREATER, LESS, Operation, Rounding, UNEQUAL, UNORDERED,
+};
 
 /// An index into [`FunctionCode::blocks`].
 pub(super) type BlockId = u32;

@@ -50,6 +50,7 @@ pub(in crate::ptx) const LESS: u8 = 1;
 pub(in crate::ptx) const EQUAL: u8 = 2;
 pub(in crate::ptx) const GREATER: u8 = 4;
 pub(in crate::ptx) const UNORDERED: u8 = 8;
+pub(in crate::ptx) const UNEQUAL: u8 = LESS | GREATER;
 
 /// The direction in which a floating-point number is rounded to a whole one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -135,6 +135,8 @@ pub(in crate::ptx) trait BuilderExt {
     fn set(&mut self, base: Value, offset: usize, value: Value);
     /// A new block that rarely runs, and is laid out away from the hot code.
     fn cold_block(&mut self) -> Block;
+    /// A new block that is cold if the present one is.
+    fn next_block(&mut self) -> Block;
     /// Goes to `target` if `condition` is not zero. Emitting goes on in a new block for the other
     /// case.
     fn branch_if(&mut self, condition: Value, target: Block);
@@ -170,14 +172,18 @@ impl BuilderExt for FunctionBuilder<'_> {
         block
     }
 
-    fn branch_if(&mut self, condition: Value, target: Block) {
-        let next = self.create_block();
-        if self
+    fn next_block(&mut self) -> Block {
+        match self
             .current_block()
             .is_some_and(|block| self.func.layout.is_cold(block))
         {
-            self.set_cold_block(next);
+            true => self.cold_block(),
+            false => self.create_block(),
         }
+    }
+
+    fn branch_if(&mut self, condition: Value, target: Block) {
+        let next = self.next_block();
         self.ins().brif(condition, target, &[], next, &[]);
         self.seal_block(next);
         self.switch_to_block(next);

@@ -3,7 +3,7 @@
 use micsim_ptx::Type;
 
 use super::registers::{Slot, is_integer, narrowed};
-use crate::ptx::code::{Address, EQUAL, GREATER, LESS, Operation};
+use crate::ptx::code::{Address, EQUAL, Operation, UNEQUAL};
 
 #[derive(Debug)]
 pub(super) enum Kind {
@@ -75,7 +75,6 @@ impl Step {
         if !is_integer(self.ty) || !is_wide_enough(self.from[0]) || !is_wide_enough(self.from[1]) {
             return None;
         }
-        const UNEQUAL: u8 = LESS | GREATER;
         let stride = match (operation, a.value, b.value) {
             (Operation::Compare(EQUAL | UNEQUAL), ..) => {
                 return (narrowed(self.ty, a.stride ^ b.stride) == 0).then_some(0);

@@ -235,6 +235,29 @@ fn own_access() -> impl Strategy<Value = String> {
     })
 }
 
+/// A vector loop in which each lane counts up or down to a bound of its own.
+fn vector_loop() -> impl Strategy<Value = String> {
+    let parts = (
+        select(&["u32", "u64"][..]),
+        select(&[32, 32, 1, -32][..]),
+        8..40,
+        any::<bool>(),
+        own_access(),
+    );
+    parts.prop_map(|(ty, step, trips, leaves_if_equal, access)| {
+        let [counter, bound] = [8, 9].map(|number| format!("%{}{number}", letter(ty)));
+        let test = match leaves_if_equal {
+            true => format!("setp.eq.{ty} %p6,{counter},{bound}; @!%p6 bra V#;"),
+            false => format!("setp.ne.{ty} %p6,{bound},{counter}; @%p6 bra V#;"),
+        };
+        format!(
+            "cvt.{ty}.u32 {counter},%r15; and.b32 %r7,%r0,3; add.u32 %r7,%r7,{trips}; cvt.{ty}.u32 {bound},%r7;
+            mad.lo.{ty} {bound},{bound},{step},{counter};
+            V#: {access} add.u32 %r1,%r1,1; add.{ty} {counter},{counter},{step}; {test}"
+        )
+    })
+}
+
 /// A statement without branches that shares nothing with other lanes.
 fn private_statement() -> BoxedStrategy<String> {
     prop_oneof![
@@ -252,6 +275,7 @@ fn simple_statement(extra: &[String]) -> BoxedStrategy<String> {
         11 => private_statement(),
         3 => scattered_access(),
         2 => counted_loop(),
+        1 => vector_loop(),
         2 => select(extra.to_vec()),
     ]
     .boxed()
@@ -401,7 +425,14 @@ fn loop_case() -> impl Strategy<Value = KernelCase> {
 
 /// One kernel whose threads share nothing: as the lanes of a warp, and as teams of one lane.
 fn warp_and_teams() -> impl Strategy<Value = [KernelCase; 2]> {
-    let parts = (statements(2, private_statement()), 8..=32_u32, any::<u64>());
+    let parts = (
+        statements(
+            2,
+            prop_oneof![8 => private_statement(), 1 => vector_loop()].boxed(),
+        ),
+        8..=32_u32,
+        any::<u64>(),
+    );
     parts.prop_map(|(body, threads, seed)| {
         // The second trip finds its registers as the first has left them, in other forms.
         let body = format!(

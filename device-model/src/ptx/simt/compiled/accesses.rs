@@ -54,16 +54,19 @@ pub(super) struct Paths {
     pub(super) found: ir::Block,
 }
 
-/// The fields of the [`Context`] that every check reads.
+/// A field of the [`Context`] that checks read.
 #[derive(Clone, Copy)]
-pub(super) struct CheckValues {
-    base: Value,
-    covered: Value,
-    region: Value,
-    shared: Value,
-    table: Value,
-    epoch: Value,
+enum Field {
+    Base,
+    Covered,
+    Region,
+    Shared,
+    Table,
+    Epoch,
 }
+
+/// The value of each [`Field`].
+pub(super) type CheckValues = [Value; 6];
 
 impl Translator<'_, '_> {
     /// The address of lane 0 in a load or store.
@@ -79,16 +82,23 @@ impl Translator<'_, '_> {
         self.b.get(ty, self.context, offset)
     }
 
-    /// Loads the values, unless that has been done before a loop over the lanes.
+    /// Loads a field, unless that has been done before a loop over the lanes.
+    fn check_value(&mut self, field: Field) -> Value {
+        let (ty, offset) = match (self.loop_check_values, field) {
+            (Some(values), _) => return values[field as usize],
+            (_, Field::Base) => (I64, offset_of!(Context, base)),
+            (_, Field::Covered) => (I64, offset_of!(Context, covered)),
+            (_, Field::Region) => (I64, offset_of!(Context, region)),
+            (_, Field::Shared) => (I64, offset_of!(Context, shared)),
+            (_, Field::Table) => (I64, offset_of!(Context, table)),
+            (_, Field::Epoch) => (I32, offset_of!(Context, epoch)),
+        };
+        self.field(ty, offset)
+    }
+
     pub(super) fn check_values(&mut self) -> CheckValues {
-        self.loop_check_values.unwrap_or_else(|| CheckValues {
-            base: self.field(I64, offset_of!(Context, base)),
-            covered: self.field(I64, offset_of!(Context, covered)),
-            region: self.field(I64, offset_of!(Context, region)),
-            shared: self.field(I64, offset_of!(Context, shared)),
-            table: self.field(I64, offset_of!(Context, table)),
-            epoch: self.field(I32, offset_of!(Context, epoch)),
-        })
+        use Field::*;
+        [Base, Covered, Region, Shared, Table, Epoch].map(|field| self.check_value(field))
     }
 
     /// Emits an access that is made once for all lanes. Returns the value of a load.
@@ -244,18 +254,18 @@ impl Translator<'_, '_> {
 
     /// The host's pointer for an offset in the memory.
     fn pointer(&mut self, offset: Value) -> Value {
-        let CheckValues { region, shared, .. } = self.check_values();
-        let start = match self.plan.is_replica {
-            true => start_in_replica(self.b, offset, [region, shared]),
-            false => region,
-        };
+        let mut start = self.check_value(Field::Region);
+        if self.plan.is_replica {
+            let shared = self.check_value(Field::Shared);
+            start = start_in_replica(self.b, offset, [start, shared]);
+        }
         self.b.ins().iadd(start, offset)
     }
 
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and no element at `stride` from it lies in a per-lane array.
     fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
-        let CheckValues { base, covered, .. } = self.check_values();
+        let [base, covered] = [Field::Base, Field::Covered].map(|field| self.check_value(field));
         let offset = self.b.ins().isub(addr, base);
         let is_outside = self
             .b
@@ -288,7 +298,7 @@ impl Translator<'_, '_> {
     ) -> Value {
         let paths = self.new_paths();
         let offset = self.offset_in_table(step, addr, 0, paths.slow);
-        let CheckValues { table, epoch, .. } = self.check_values();
+        let [table, epoch] = [Field::Table, Field::Epoch].map(|field| self.check_value(field));
         let entry = entry_of(self.b, table, offset);
         let missed = offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>();
         let mark = self
@@ -349,10 +359,7 @@ impl Translator<'_, '_> {
 
     /// Goes to `found` if `condition` holds, and else goes on in a new block.
     pub(super) fn found_if(&mut self, condition: Value, pointer: Value, paths: Paths) {
-        let next = self.b.create_block();
-        if self.b.current_block() == Some(paths.slow) {
-            self.b.set_cold_block(next);
-        }
+        let next = self.b.next_block();
         self.b
             .ins()
             .brif(condition, paths.found, &[pointer.into()], next, &[]);
@@ -362,13 +369,13 @@ impl Translator<'_, '_> {
 
     /// Passes one element in a line that is in the cache, or in the allocated part of a block's last.
     fn check_line(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
-        let table = self.field(I64, offset_of!(Context, table));
+        let table = self.check_value(Field::Table);
         let entry = entry_of(self.b, table, offset);
         let mark = self
             .b
             .ins()
             .uload8(I64, MemFlagsData::trusted(), entry, direction(step) as i32);
-        let epoch = self.field(I32, offset_of!(Context, epoch));
+        let epoch = self.check_value(Field::Epoch);
         let epoch = self.b.ins().uextend(I64, epoch);
         let is_cached = self
             .b
@@ -392,18 +399,43 @@ impl Translator<'_, '_> {
         );
     }
 
-    /// Passes the elements of lanes without a gap, if their lines are wholly allocated. The marks of
-    /// all the lines are tested and raised as one vector.
-    fn check_lines(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
-        let lanes = self.b.use_var(self.lanes);
+    /// The offsets of the lowest and the highest running lane's elements. Goes to `slow` if the lanes
+    /// have a gap.
+    fn end_elements(&mut self, offset: Value, size: u64, slow: ir::Block) -> [Value; 2] {
+        let (lanes, [part, known]) = (
+            self.b.use_var(self.lanes),
+            [self.b.cold_block(), self.b.create_block()],
+        );
+        let is_part = self.b.ins().icmp_imm_s(IntCC::NotEqual, lanes, -1);
+        let last = self
+            .b
+            .ins()
+            .iadd_imm_u(offset, (LANES as i64 - 1) * size as i64);
+        self.b
+            .ins()
+            .brif(is_part, part, &[], known, &[offset.into(), last.into()]);
+
+        self.b.seal_block(part);
+        self.b.switch_to_block(part);
         let below = self.b.ins().iadd_imm_s(lanes, -1);
         let filled = self.b.ins().bor(lanes, below);
         let above = self.b.ins().iadd_imm_u(filled, 1);
         let beyond_gap = self.b.ins().band(lanes, above);
-        self.b.branch_if(beyond_gap, paths.slow);
-        let [first, last] = self
+        self.b.branch_if(beyond_gap, slow);
+        let ends = self
             .end_lanes()
-            .map(|lane| self.element(offset, lane, step.ty.size()));
+            .map(|lane| self.element(offset, lane, size).into());
+        self.b.ins().jump(known, &ends);
+
+        self.b.seal_block(known);
+        self.b.switch_to_block(known);
+        [(); 2].map(|()| self.b.append_block_param(known, I64))
+    }
+
+    /// Passes the elements of lanes without a gap, if their lines are wholly allocated. The marks of
+    /// all the lines are tested and raised as one vector.
+    fn check_lines(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
+        let [first, last] = self.end_elements(offset, step.ty.size(), paths.slow);
         let [first_line, last_line] =
             [first, last].map(|end| self.b.ins().ushr_imm_u(end, i64::from(LINE.ilog2())));
         let further_lines = self.b.ins().isub(last_line, first_line);
@@ -413,7 +445,7 @@ impl Translator<'_, '_> {
         let mask = self.element(masks, further_lines, 16);
         let unaligned = MemFlagsData::new().with_notrap();
         let mask = self.b.ins().load(I8X16, unaligned, mask, 0);
-        let table = self.field(I64, offset_of!(Context, table));
+        let table = self.check_value(Field::Table);
         let entry = entry_of(self.b, table, first);
         let marks = self.b.ins().load(I8X16, unaligned, entry, 0);
         // The marks raised to at least `floor`, and a bit for each that was lower.

@@ -61,7 +61,7 @@ impl Translator<'_, '_> {
                 (Method::Formula(stride), &Kind::Compute(operation)) => {
                     stride != 0 && step.widens(operation, &code.types)
                 }
-                _ => method != Method::EachLane,
+                _ => !matches!(method, Method::EachLane | Method::Countdown(_)),
             };
             let result = match (method, &step.kind) {
                 (Method::Formula(stride), &Kind::Compute(operation)) => Some(Source::Formula(
@@ -71,6 +71,9 @@ impl Translator<'_, '_> {
                 (Method::Crossing, &Kind::Compute(Operation::Compare(outcomes))) => Some(
                     Source::Lanes(self.crossing(step.ty, outcomes, from, fallback)),
                 ),
+                (Method::Countdown(_), &Kind::Compute(Operation::Compare(outcomes))) => {
+                    Some(Source::Lanes(self.countdown(step, outcomes, from)))
+                }
                 (Method::EachLane | Method::Scattered, _) => defer(None),
                 (Method::Adjacent, _) => defer(Some(self.check_adjacent(step, from[0], fallback))),
                 _ => self

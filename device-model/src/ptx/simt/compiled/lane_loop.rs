@@ -104,7 +104,7 @@ impl Translator<'_, '_> {
         lanes: Value,
         emit: impl FnOnce(&mut Self, [Value; 2]),
     ) {
-        let [stretch, after] = [(); 2].map(|()| self.b.create_block());
+        let [stretch, after] = [(); 2].map(|()| self.b.next_block());
         let lanes = self.b.ins().uextend(I64, lanes);
         self.b.ins().jump(stretch, &[lanes.into()]);
 
@@ -123,6 +123,23 @@ impl Translator<'_, '_> {
         self.b.switch_to_block(after);
     }
 
+    /// Emits a loop over `lanes`, of which there is at least one.
+    pub(super) fn for_each_lane(&mut self, lanes: Value, emit: impl FnOnce(&mut Self, Value)) {
+        self.for_each_stretch(lanes, |this, [first, end]| {
+            let [body, done] = [(); 2].map(|()| this.b.next_block());
+            this.b.ins().jump(body, &[first.into()]);
+            let lane = this.b.append_block_param(body, I64);
+            this.b.switch_to_block(body);
+            emit(this, lane);
+            let next = this.b.ins().iadd_imm_u(lane, 1);
+            let is_done = this.b.ins().icmp(IntCC::Equal, next, end);
+            this.b.ins().brif(is_done, done, &[], body, &[next.into()]);
+            this.b.seal_block(body);
+            this.b.seal_block(done);
+            this.b.switch_to_block(done);
+        });
+    }
+
     /// Emits a loop over `lanes`, which goes on to `after` with the lanes in which each predicate holds.
     fn scalar_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: Block) {
         let none = self.b.ins().iconst(I32, 0);
@@ -130,22 +147,12 @@ impl Translator<'_, '_> {
         holds.iter().for_each(|&holds| self.b.def_var(holds, none));
         let has_checks = lane_loop.steps.iter().any(LaneStep::is_scattered);
         self.loop_check_values = has_checks.then(|| self.check_values());
-        self.for_each_stretch(lanes, |this, [first, end]| {
-            let body = this.b.create_block();
-            this.b.ins().jump(body, &[first.into()]);
-            let lane = this.b.append_block_param(body, I64);
-            this.b.switch_to_block(body);
+        self.for_each_lane(lanes, |this, lane| {
             for (&holds, bit) in holds.iter().zip(this.run_lane(lane_loop, lane)) {
                 let so_far = this.b.use_var(holds);
                 let so_far = this.b.ins().bor(so_far, bit);
                 this.b.def_var(holds, so_far);
             }
-            let (next, done) = (this.b.ins().iadd_imm_u(lane, 1), this.b.create_block());
-            let is_done = this.b.ins().icmp(IntCC::Equal, next, end);
-            this.b.ins().brif(is_done, done, &[], body, &[next.into()]);
-            this.b.seal_block(body);
-            this.b.seal_block(done);
-            this.b.switch_to_block(done);
         });
         self.loop_check_values = None;
         let holds = Vec::from_iter(

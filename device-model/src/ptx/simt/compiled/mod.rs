@@ -10,12 +10,13 @@
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
 //! | [`operands`] | Find a register's value within a stretch |
-//! | [`formulas`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
+//! | [`formulas`], [`countdowns`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
 //! | [`context`] | Lets compiled code call the interpreter |
 
 mod accesses;
 mod context;
+mod countdowns;
 mod counting;
 mod formulas;
 mod lane_loop;

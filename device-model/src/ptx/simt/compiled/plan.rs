@@ -11,7 +11,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
-use crate::ptx::code::{EQUAL, GREATER, LESS, LaneField, Operation, Stop, WarpOp};
+use crate::ptx::code::{EQUAL, LaneField, Operation, Stop, UNEQUAL, WarpOp};
 use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
 use crate::ptx::simt::private::PlacedArray;
@@ -26,6 +26,9 @@ pub(super) enum Method {
     Formula(u64),
     /// A comparison of the order of two formulas, from the lane at which they cross.
     Crossing,
+    /// A test of a formula for equality with the bounds in this register, which [seldom](super::countdowns)
+    /// needs a loop over the lanes.
+    Countdown(Slot),
     /// In a loop over the running lanes.
     EachLane,
     /// One access, to an address that all lanes have.
@@ -59,6 +62,9 @@ pub(super) struct Plan<'a> {
     pub(super) waiting: Vec<BTreeSet<Rank>>,
     /// The registers that some block needs at its start. Lanes that are not running need no other predicate.
     pub(super) outlives_blocks: FixedBitSet,
+    /// How often the interpreter has run each step, and has written each register.
+    runs: Vec<u64>,
+    writes: Vec<u64>,
 }
 
 impl<'a> Plan<'a> {
@@ -74,6 +80,8 @@ impl<'a> Plan<'a> {
         }
         let mut plan = Self {
             outlives_blocks,
+            runs: vec![0; code.step_count],
+            writes: Vec::new(),
             code,
             observations,
             is_observed: memory.is_observed,
@@ -86,6 +94,16 @@ impl<'a> Plan<'a> {
                 .collect(),
             waiting: vec![BTreeSet::new(); code.blocks.len()],
         };
+        let mut writes = vec![0; code.types.len()];
+        for ((rank, block), seen) in (0..).zip(&code.blocks).zip(&observations.blocks) {
+            let visits = u64::from(seen.visits);
+            block
+                .steps
+                .iter()
+                .for_each(|step| plan.runs[step.number] = visits);
+            plan.visit_written(rank, |slot| writes[slot as usize] += visits);
+        }
+        plan.writes = writes;
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for rank in 0..code.blocks.len() as Rank {
@@ -102,6 +120,16 @@ impl<'a> Plan<'a> {
     pub(super) fn is_compiled(&self, rank: Rank) -> bool {
         self.is_visited(rank)
             && (self.is_observed || !self.code.blocks[rank as usize].is_inside_reduction)
+    }
+
+    /// Calls `visit` with each register that the code for a block may write.
+    pub(super) fn visit_written(&self, rank: Rank, mut visit: impl FnMut(Slot)) {
+        let block = &self.code.blocks[rank as usize];
+        for step in block.steps.iter().chain(&block.synchronisation) {
+            step.visit_slots(&mut |slot, writes| writes.then(|| visit(slot)).unwrap_or(()));
+        }
+        let outputs = self.reduction(rank).into_iter().flat_map(|it| &it.outputs);
+        outputs.for_each(|&(slot, _)| visit(slot));
     }
 
     /// The reduction that is compiled in place of a block and those that follow it.
@@ -263,7 +291,8 @@ impl<'a> Plan<'a> {
             Form::Varying => None,
         };
         let [Some(a), Some(b), Some(c)] = step.from.map(progression) else {
-            return Method::EachLane;
+            let bounds = self.bounds_of(step, operation, forms);
+            return bounds.map_or(Method::EachLane, Method::Countdown);
         };
         match step.stride_of_result(operation, [a, b, c], &self.code.types) {
             Some(stride) if stride == 0 || !self.observations.steps[step.number].irregular => {
@@ -274,9 +303,29 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// If a step tests a formula for equality with words that seldom change, the register of those.
+    fn bounds_of(&self, step: &Step, operation: Operation, forms: &Forms) -> Option<Slot> {
+        const RUNS_FOR_WRITE: u64 = 6;
+        let [first, second, _] = step.from;
+        let bounds = match [first, second].map(|slot| self.form(forms, slot)) {
+            [Form::Varying, Form::Affine(_)] => first,
+            [Form::Affine(_), Form::Varying] => second,
+            _ => return None,
+        };
+        let has_width = |slot: Slot| self.code.types[slot as usize].bits() == step.ty.bits();
+        let is_integer = |slot: Slot| is_integer(self.code.types[slot as usize]);
+        let suits = matches!(operation, Operation::Compare(EQUAL | UNEQUAL))
+            && [first, second]
+                .into_iter()
+                .all(|slot| has_width(slot) && is_integer(slot))
+            && !matches!(step.ty, Type::Float(_))
+            && self.code.types[step.to as usize] == Type::Predicate
+            && self.runs[step.number] >= RUNS_FOR_WRITE * self.writes[bounds as usize];
+        suits.then_some(bounds)
+    }
+
     /// Whether a step compares the order of integers whose small strides differ by 0 or a power of two.
     fn can_cross(&self, step: &Step, operation: Operation, strides: [u64; 2]) -> bool {
-        const UNEQUAL: u8 = LESS | GREATER;
         let is_order = matches!(operation, Operation::Compare(outcomes) if !matches!(outcomes, EQUAL | UNEQUAL));
         let has_width = |slot: &Slot| self.code.types[*slot as usize].bits() >= step.ty.bits();
         let [a, b] = strides.map(|stride| stride as i64);

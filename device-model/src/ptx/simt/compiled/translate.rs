@@ -16,6 +16,7 @@ use cranelift_frontend::{FunctionBuilder, Variable};
 
 use super::accesses::CheckValues;
 use super::context::{Context, Status};
+use super::countdowns::Countdown;
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use super::{CompiledBlock, Entry};
@@ -47,6 +48,7 @@ pub(super) fn compile(
         |b, parameters| {
             let mut translator = Translator::new(b, plan, convention, parameters, waiting_places);
             translator.check_lane_stub = stub.as_ptr() as i64;
+            translator.declare_countdowns();
             translator.dispatch();
             blocks.extend((0..plan.code.blocks.len()).map(|rank| translator.block(rank as Rank)));
             translator.finish();
@@ -90,6 +92,7 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) counters: Counters,
     /// Present within a loop over the lanes that checks accesses.
     pub(super) loop_check_values: Option<CheckValues>,
+    pub(super) countdowns: Vec<Countdown>,
     /// The block that is being translated.
     rank: Rank,
     /// The lanes that wait at each block where any can.
@@ -136,6 +139,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             convention,
             check_lane_stub: 0,
             loop_check_values: None,
+            countdowns: Vec::new(),
             rank: 0,
             context,
             registers: parameters[1],
@@ -239,6 +243,7 @@ impl<'a, 'f> Translator<'a, 'f> {
                 .ins()
                 .icmp_imm_u(IntCC::UnsignedLessThanOrEqual, max_rank, i64::from(rank));
         self.rarely(yields, |this| this.leave(rank, Status::AtStart));
+        self.forget_countdowns_in(rank, &forms);
         if let Some(reduction) = self.plan.reduction(rank) {
             self.reduction(rank, reduction, forms);
             return compiled;
@@ -325,6 +330,7 @@ impl<'a, 'f> Translator<'a, 'f> {
     fn take_turn(&mut self, rank: Rank, lanes: Value) {
         let none = self.b.ins().iconst(I32, 0);
         self.b.def_var(self.waiting[&rank], none);
+        self.forget_countdowns(|_| true);
         self.b.def_var(self.lanes, lanes);
     }
 
