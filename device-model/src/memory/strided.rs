@@ -114,6 +114,14 @@ impl Memory {
         let (whole, cached) = (floors(COLD), floors(self.lines.traffic.epoch));
         let mut missed = u16x8::ZERO;
         let table: &mut [u8] = &mut self.table;
+        let (groups, _) =
+            table[lines.start * ENTRY..lines.end * ENTRY].as_chunks::<{ 4 * VECTOR }>();
+        let is_cached = |group: &&[u8; 4 * VECTOR]| {
+            let [a, b, c, d]: [u8x16; 4] = bytemuck::cast(**group);
+            let lowest = a.min(b).min(c.min(d));
+            lowest.max(cached) == lowest
+        };
+        lines.start += groups.iter().take_while(is_cached).count() * 4 * VECTOR / ENTRY;
         while lines.start < lines.end
             && let Some(stored) = table[lines.start * ENTRY..].first_chunk_mut::<VECTOR>()
         {

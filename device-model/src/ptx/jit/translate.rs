@@ -10,7 +10,7 @@ use std::mem::offset_of;
 use std::ptr::NonNull;
 
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{self, InstBuilder, JumpTableData};
+use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, MemFlagsData};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 use fixedbitset::FixedBitSet;
@@ -24,10 +24,10 @@ use super::loop_path::Cycles;
 use super::loops::LoopEntry;
 use super::operations::{self, machine_type};
 use super::ranges::LoopPlan;
-use super::registers::RegisterPlacement;
+use super::registers::{RegisterPlacement, is_latch};
 use super::stubs::Stubs;
 use crate::ptx::code::{
-    Address, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION, Register, Stop,
+    Address, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION, Register,
     Terminator, U64,
 };
 use crate::ptx::probe::Subscription;
@@ -79,8 +79,15 @@ pub(super) fn compile(
     let plans = plans.into_boxed_slice();
     let convention = backend.convention();
     let address = backend.define(function_signature(convention), |b, parameters| {
-        let mut translator =
-            Translator::new(b, code, &placement, environment, convention, parameters);
+        let mut translator = Translator::new(
+            b,
+            code,
+            &placement,
+            environment,
+            branches,
+            convention,
+            parameters,
+        );
         for counted in &loops {
             translator.declare_entry(counted);
         }
@@ -155,6 +162,8 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) placement: &'a RegisterPlacement,
     pub(super) environment: &'a CompileEnvironment,
     pub(super) convention: CallConv,
+    /// How often the interpreter has left each block for its first successor, and for its second.
+    branches: &'a [[u32; 2]],
     /// The Cranelift block for each decoded block.
     pub(super) blocks: Vec<ir::Block>,
     /// For each block that ends in a stop, the code that resumes a lane that stands there.
@@ -198,11 +207,15 @@ impl<'a, 'f> Translator<'a, 'f> {
         code: &'a FunctionCode,
         placement: &'a RegisterPlacement,
         environment: &'a CompileEnvironment,
+        branches: &'a [[u32; 2]],
         convention: CallConv,
         parameters: &[ir::Value],
     ) -> Self {
         let context = b.word(environment.context);
-        let check_values = CheckValues::FIELDS.map(|(ty, offset)| b.get(ty, context, offset));
+        // These do not change while the function runs, so Cranelift may drop a load or move it to its use.
+        let constant = MemFlagsData::trusted().with_readonly().with_can_move();
+        let check_values = CheckValues::FIELDS
+            .map(|(ty, offset)| b.ins().load(ty, constant, context, offset as i32));
         let check_values_of_loop = check_values.map(|value| {
             let variable = b.declare_var(b.func.dfg.value_type(value));
             b.def_var(variable, value);
@@ -237,6 +250,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             placement,
             environment,
             convention,
+            branches,
             dispatch,
             lane,
             frame,
@@ -377,11 +391,13 @@ impl<'a, 'f> Translator<'a, 'f> {
             Terminator::Jump(next) => self.follow(id, next),
             Terminator::Branch(predicate, mut targets) => {
                 let mut condition = self.read(Input::Register(predicate), Type::Predicate);
-                // Cranelift lays out the second target first, so that should stay in the loop.
-                if matches!(
-                    self.code.blocks[targets[0] as usize].end,
-                    Terminator::Pause(Stop::Loop, _)
-                ) {
+                // Cranelift lays out the second target first, so that should be the commoner one, or
+                // else stay in the loop.
+                let [first, second] = [0, 1].map(|way| {
+                    let stays = is_latch(&self.code.blocks[targets[way] as usize]);
+                    (self.branches[id as usize][way], stays)
+                });
+                if first > second {
                     condition = operations::negate(self.b, condition);
                     targets.reverse();
                 }
