@@ -39,7 +39,7 @@ const WRITES_OF_THREAD: u64 = 4 << 20;
 /// The effort of copying a byte so that its write can be undone, and that of starting and ending a wave.
 /// A launch stays on one thread unless the others gain more than these.
 const EFFORT_OF_WRITE: u64 = if cfg!(test) { 0 } else { 6 };
-const EFFORT_OF_WAVE: u64 = if cfg!(test) { 0 } else { 4 << 20 };
+const EFFORT_OF_WAVE: u64 = if cfg!(test) { 1 } else { 4 << 20 };
 
 /// The least effort of a stint, unless it waits for its turn. One that waits is a single batch, which must
 /// have a quarter of this.
@@ -150,7 +150,7 @@ impl Workers {
             && of_launch >= EFFORT_OF_WAVE
             && of_team.saturating_mul(threads as u64 - 1)
                 >= EFFORT_OF_WRITE * first_team.bytes_written
-            && (history.ordered.is_empty() || of_batch >= LEAST_OF_STINT / 4);
+            && (history.ordered.is_empty() || of_batch.saturating_mul(4) >= LEAST_OF_STINT);
         let is_worthwhile = (repays || launch.settings.engine == Engine::EagerJit)
             && !is_skipped
             && launch.subscription == Subscription::default();

@@ -126,7 +126,11 @@ impl<'a> Plan<'a> {
     pub(super) fn visit_written(&self, rank: Rank, mut visit: impl FnMut(Slot)) {
         let block = &self.code.blocks[rank as usize];
         for step in block.steps.iter().chain(&block.synchronisation) {
-            step.visit_slots(&mut |slot, writes| writes.then(|| visit(slot)).unwrap_or(()));
+            step.visit_slots(&mut |slot, writes| {
+                if writes {
+                    visit(slot);
+                }
+            });
         }
         let outputs = self.reduction(rank).into_iter().flat_map(|it| &it.outputs);
         outputs.for_each(|&(slot, _)| visit(slot));
