@@ -18,6 +18,11 @@ fn axpy_sees_the_devices_own_memory_and_host_fallback_does_not() {
 }
 
 #[test]
+fn a_replayed_region_gives_what_the_interpreter_does() {
+    prints_on_both_engines(&program("tests/programs/repeated.c"), &[], "same\n");
+}
+
+#[test]
 fn jacobi_repeats_and_its_data_region_saves_uploads() {
     let jacobi = program("examples/programs/jacobi.c");
     let run = |transport, resident| {
