@@ -28,25 +28,8 @@ use super::context::JitContext;
 use super::loop_analysis::{Condition, CountedLoop, OpRole};
 use super::operations::machine_type;
 use super::ranges::{LoopPlan, MIN_TRIPS};
-use super::translate::Translator;
+use super::translate::{LoopEntry, Retry, Translator};
 use crate::ptx::code::{BlockId, Input, Op, Register, Terminator};
-
-/// The code through which a counted loop is entered.
-#[derive(Clone, Copy)]
-pub(super) struct LoopEntry {
-    /// For entering from outside the loop.
-    pub(super) first: ir::Block,
-    /// For a loop of several blocks, where its checked copy goes back to.
-    retry: Option<Retry>,
-}
-
-#[derive(Clone, Copy)]
-struct Retry {
-    block: ir::Block,
-    /// The trips that the checked copy is to make before it goes back, and those of them that are left.
-    wait: Variable,
-    left: Variable,
-}
 
 /// The host pointer of a strided access is `start + offset`.
 struct StridedPointer {

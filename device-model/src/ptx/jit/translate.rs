@@ -21,7 +21,6 @@ use super::backend::{Backend, BuilderExt, signature};
 use super::context::{FAULTED, JitContext, Sizes};
 use super::loop_analysis::{CountedLoop, gathered_registers};
 use super::loop_path::Cycles;
-use super::loops::LoopEntry;
 use super::operations::{self, machine_type};
 use super::ranges::LoopPlan;
 use super::registers::{RegisterPlacement, is_latch};
@@ -153,6 +152,23 @@ impl<T> CheckValues<T> {
     fn into_array(self) -> [T; 5] {
         [self.region, self.shared, self.table, self.base, self.epoch]
     }
+}
+
+/// The code through which a [counted loop](super::loops) is entered.
+#[derive(Clone, Copy)]
+pub(super) struct LoopEntry {
+    /// For entering from outside the loop.
+    pub(super) first: ir::Block,
+    /// For a loop of several blocks, where its checked copy goes back to.
+    pub(super) retry: Option<Retry>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    pub(super) block: ir::Block,
+    /// The trips that the checked copy is to make before it goes back, and those of them that are left.
+    pub(super) wait: Variable,
+    pub(super) left: Variable,
 }
 
 /// The state of translating one function.

@@ -14,7 +14,7 @@ use micsim_sim_core::Access;
 use super::context::Context;
 use super::operands::Operand;
 use super::plan::Method;
-use super::translate::Translator;
+use super::translate::{CheckValues, Translator};
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::{BuilderExt, signature};
@@ -64,9 +64,6 @@ enum Field {
     Table,
     Epoch,
 }
-
-/// The value of each [`Field`].
-pub(super) type CheckValues = [Value; 6];
 
 impl Translator<'_, '_> {
     /// The address of lane 0 in a load or store.

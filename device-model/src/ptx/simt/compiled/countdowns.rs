@@ -7,11 +7,10 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
-use cranelift_frontend::Variable;
 
 use super::operands::{Operand, Source};
 use super::plan::Method;
-use super::translate::Translator;
+use super::translate::{Countdown, Translator};
 use crate::ptx::code::EQUAL;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{constant, machine_type};
@@ -19,18 +18,6 @@ use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::observations::{Form, Forms};
 use crate::ptx::simt::registers::Slot;
 use crate::ptx::simt::step::Step;
-
-/// What the code knows of one test.
-#[derive(Clone, Copy)]
-pub(super) struct Countdown {
-    /// The step's number, and the register with the bounds.
-    step: usize,
-    bounds: Slot,
-    /// The base of the formula when the lanes were last compared, and the least distance from a bound then.
-    /// That is 0 if nothing is known.
-    base: Variable,
-    distance: Variable,
-}
 
 impl Translator<'_, '_> {
     /// Declares the variables for all tests of the function, at its start.

@@ -14,9 +14,7 @@ use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::accesses::CheckValues;
 use super::context::{Context, Status};
-use super::countdowns::Countdown;
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use super::{CompiledBlock, Entry};
@@ -75,6 +73,21 @@ impl Counters {
         Self { counts, issues }
     }
 }
+
+/// What the code knows of one [test that ends a vector loop](super::countdowns).
+#[derive(Clone, Copy)]
+pub(super) struct Countdown {
+    /// The step's number, and the register with the bounds.
+    pub(super) step: usize,
+    pub(super) bounds: Slot,
+    /// The base of the formula when the lanes were last compared, and the least distance from a bound then.
+    /// That is 0 if nothing is known.
+    pub(super) base: Variable,
+    pub(super) distance: Variable,
+}
+
+/// The fields of the [`Context`] that the [checks of accesses](super::accesses) read.
+pub(super) type CheckValues = [Value; 6];
 
 /// The state of translating one function. Its sibling files add the methods for steps.
 pub(super) struct Translator<'a, 'f> {
