@@ -9,7 +9,7 @@ use std::io;
 
 use micsim_sim_core::tables::{SymbolRow, TableList};
 use micsim_sim_core::wire::Entry;
-use micsim_sim_core::{DeviceRange, DeviceSpec, Direction, Machine, Moment, Options};
+use micsim_sim_core::{DeviceRange, DeviceSpec, Direction, Estimator, Machine, Moment, Options};
 
 use crate::library::Libraries;
 use crate::memory::Memory;
@@ -28,6 +28,7 @@ pub struct DeviceModel {
     /// The device's index in its machine.
     pub(crate) number: usize,
     pub(crate) spec: DeviceSpec,
+    pub(crate) estimator: Estimator,
     pub(crate) options: Options,
     pub(crate) memory: Memory,
     pub(crate) libraries: Libraries,
@@ -61,6 +62,7 @@ impl DeviceModel {
         Ok(Self {
             number,
             spec: machine.device.clone(),
+            estimator: Estimator::new(machine.device.clone()),
             options: options.clone(),
             tracker,
             memory,

@@ -187,7 +187,7 @@ impl DeviceModel {
             self.memory.free_in(Pool::Scratch, args)?;
         }
         let work = outcome?;
-        let estimate = self.spec.estimate(&work, call.reply.profile.as_deref());
+        let estimate = self.estimator.estimate(&work, call.reply.profile.as_ref());
         self.clock = self.clock + estimate.time;
         call.reply.work = Some(work);
         Ok(())

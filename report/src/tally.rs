@@ -185,7 +185,10 @@ impl Observer for Tally {
                 time,
             } => {
                 if let Some(name) = &operation.kernel {
-                    let totals = self.kernels.entry(name.clone()).or_default();
+                    let totals = match self.kernels.get_mut(name) {
+                        Some(totals) => totals,
+                        None => self.kernels.entry(name.clone()).or_default(),
+                    };
                     totals.add_launch(work, time);
                     if let Some(estimate) = estimate {
                         totals.limits.add_launch(estimate, profile.map(Arc::as_ref));

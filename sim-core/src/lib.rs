@@ -67,8 +67,8 @@ pub use image::{Image, Linkage, PtxSource, Variable};
 pub use input::{InputError, Source, unknown_name};
 pub use kernel::{Allocator, Kernel, KernelServices, Routine};
 pub use machine::{
-    Bound, CodeSpec, CollectivePattern, DeviceSpec, Direction, DirectionSpec, Estimate, HostSpec,
-    KernelModel, KernelSpec, LinkSpec, Machine, NetworkSpec, Protocol, Roofline, Terms,
+    Bound, CodeSpec, CollectivePattern, DeviceSpec, Direction, DirectionSpec, Estimate, Estimator,
+    HostSpec, KernelModel, KernelSpec, LinkSpec, Machine, NetworkSpec, Protocol, Roofline, Terms,
 };
 pub use operation::{
     Activity, Agent, DeviceId, Issuer, KernelName, MemoryKind, OperationId, OperationInfo, Queue,

@@ -123,7 +123,7 @@ impl Card {
 
     /// Charges the time that an entry takes on the device, between its request and its reply.
     fn charge_entry(
-        &self,
+        &mut self,
         context: &mut OperationContext<'_>,
         entry: Entry,
         reply: &Reply,
@@ -144,7 +144,7 @@ impl Card {
                     host_calls.to_device,
                     host_calls.to_host,
                 );
-                let estimate = device.estimate(work, reply.profile.as_deref());
+                let estimate = *self.estimator.estimate(work, reply.profile.as_ref());
                 let time = estimate.time + waiting;
                 self.stages(context).on_cores(time);
                 context.observers.emit(Event::Launched {

@@ -25,8 +25,8 @@ use micsim_sim_core::timeline::Job;
 use micsim_sim_core::transport::{Connection, Endpoint};
 use micsim_sim_core::wire::{Control, Entry, Request, Service};
 use micsim_sim_core::{
-    Bytes, DeviceAddr, DeviceFault, DeviceId, DeviceRange, Duration, Event, Footprint, KernelName,
-    Machine, Moment, Observers, Options,
+    Bytes, DeviceAddr, DeviceFault, DeviceId, DeviceRange, Duration, Estimator, Event, Footprint,
+    KernelName, Machine, Moment, Observers, Options,
 };
 
 use self::faults::FaultInjector;
@@ -85,6 +85,7 @@ pub(crate) struct Card {
     pub(crate) page_accesses: Vec<PageAccess>,
     number: usize,
     machine: Arc<Machine>,
+    estimator: Estimator,
     state: CardState,
     faults: FaultInjector,
     /// How many offloads have been sent. Each carries its number.
@@ -102,6 +103,7 @@ impl Card {
     pub(crate) fn new(number: usize, machine: Arc<Machine>, options: &Options) -> Self {
         Self {
             number,
+            estimator: Estimator::new(machine.device.clone()),
             machine,
             state: CardState::NotStarted,
             faults: FaultInjector::new(number, options),

@@ -37,7 +37,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::code_spec::CodeSpec;
-pub use self::cost::{Bound, Estimate, Roofline, Terms};
+pub use self::cost::{Bound, Estimate, Estimator, Roofline, Terms};
 pub use self::kernel_spec::{KernelModel, KernelSpec};
 pub use self::network::{CollectivePattern, NetworkSpec};
 use crate::units::{Bandwidth, Bytes, Duration, FlopRate, Frequency};

@@ -38,6 +38,7 @@ impl Chain {
 }
 
 impl Accesses {
+    #[inline]
     fn counts(&mut self) -> [&mut f64; 9] {
         [
             &mut self.requests,
@@ -53,6 +54,7 @@ impl Accesses {
     }
 
     /// Adds `factor` times each of the counts in `other`.
+    #[inline]
     pub fn add_scaled(&mut self, mut other: Self, factor: f64) {
         for (count, more) in self.counts().into_iter().zip(other.counts()) {
             *count += *more * factor;

@@ -13,12 +13,14 @@
 mod caches;
 mod counted;
 mod estimate;
+mod estimator;
 mod host;
 #[cfg(test)]
 mod tests;
 
 use self::counted::{Pricing, largest};
 pub use self::estimate::{Bound, Estimate, Terms};
+pub use self::estimator::Estimator;
 use super::{DeviceSpec, HostSpec, KernelModel};
 use crate::profile::KernelProfile;
 use crate::units::{Duration, FlopRate};

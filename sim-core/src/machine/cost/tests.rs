@@ -1,7 +1,10 @@
 //! Tests of the kernel cost model, and of the defaults for a launch's dimensions.
 
+use std::sync::Arc;
+
 use crate::input::Source;
-use crate::machine::Machine;
+use crate::machine::{Estimator, Machine};
+use crate::profile::KernelProfile;
 use crate::units::Duration;
 use crate::work::{Geometry, Model, Work};
 
@@ -61,6 +64,27 @@ fn assert_millis(time: Duration, expected: f64) {
 }
 
 const BILLION: u64 = 1_000_000_000;
+
+#[test]
+fn an_estimator_keeps_a_price_only_for_the_same_work_and_profile() {
+    let device = round_machine().device;
+    let mut estimator = Estimator::new(device.clone());
+    let [small, large] = [BILLION, 2 * BILLION].map(|flops_f64| Work {
+        flops_f64,
+        ..Work::default()
+    });
+    let profile = Arc::new(KernelProfile::default());
+    for (work, profile) in [
+        (small, None),
+        (small, None),
+        (large, None),
+        (large, Some(&profile)),
+        (large, None),
+    ] {
+        let fresh = device.estimate(&work, profile.map(Arc::as_ref));
+        assert_eq!(estimator.estimate(&work, profile).time, fresh.time);
+    }
+}
 
 #[test]
 fn arithmetic_needs_all_cores_and_two_threads_on_each() {
