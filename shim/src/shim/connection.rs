@@ -1,8 +1,7 @@
 //! Sends a request to the server, and obeys the server's commands until the request has ended.
 //!
 //! A request has a connection to itself, so threads never wait for each other here. Connections are
-//! opened as needed and kept in a small pool. The program's memory is copied to and from the window
-//! by the kernel, which turns a bad address into a short count instead of a crash.
+//! opened as needed and kept in a small pool.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString};
@@ -16,8 +15,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::{process, ptr};
 
 use super::channel::{Channel, MappedMailboxes};
+use super::window::Window;
 use super::{c, exit_with_error, mappers, settings, unified, watch};
-use crate::message::{MemoryRange, Request, ShimCommand, WINDOW_BYTES, own_symbol};
+use crate::message::{Request, ShimCommand, WINDOW_BYTES, own_symbol};
 
 /// The pool of idle connections. It has no lock, because a `fork` could leave a lock held.
 static IDLE_CONNECTIONS: [AtomicPtr<Connection>; 32] =
@@ -188,7 +188,7 @@ enum RequestEnd {
 
 struct Connection {
     socket: UnixStream,
-    window: File,
+    window: Window,
     mailboxes: Option<MappedMailboxes>,
 }
 
@@ -254,7 +254,7 @@ impl Connection {
         Ok(Self {
             socket,
             mailboxes: MappedMailboxes::new(&window),
-            window,
+            window: Window::new(window),
         })
     }
 
@@ -270,10 +270,10 @@ impl Connection {
         let mut used = 0;
         for range in &mut request.attached {
             range.bytes = range.bytes.min(WINDOW_BYTES - used);
-            range.bytes = self.fill_window(*range, used);
+            range.bytes = self.window.fill(*range, used);
             used += range.bytes;
         }
-        sender.prepare(request, &self.window);
+        sender.prepare(request, &self.window.file);
         let channel = self.channel();
         channel.send(&request.encode())?;
         sender.sent();
@@ -293,19 +293,19 @@ impl Connection {
     /// Carries out a command that does not end the request, and returns the answer to it.
     fn execute(&self, command: ShimCommand) -> io::Result<u64> {
         Ok(match command {
-            ShimCommand::Read(range) => self.fill_window(range, range.window_offset()),
+            ShimCommand::Read(range) => self.window.fill(range, range.window_offset()),
             ShimCommand::Write(range) => {
                 // SAFETY: the server writes only where libgomp asked it to, or to a block that
                 // `Allocate` returned.
-                unsafe { c::copy_from_file(&self.window, range) }
+                unsafe { self.window.copy_to(range) }
             }
             ShimCommand::WriteChanges(pages) => {
                 // SAFETY: the server names only pages that the process may write, and the changes
                 // are those that the program's own kernel has made.
-                unsafe { unified::write_changes(&self.window, pages)? };
+                unsafe { unified::write_changes(&self.window.file, pages)? };
                 0
             }
-            ShimCommand::Watch(operands) => watch::obey(operands, &self.window),
+            ShimCommand::Watch(operands) => watch::obey(operands, &self.window.file),
             ShimCommand::ObserveCalls => {
                 unified::observe_calls();
                 0
@@ -354,19 +354,10 @@ impl Connection {
         })
     }
 
-    /// Copies as much of a range as can be read into the window, and says how much that is.
-    fn fill_window(&self, range: MemoryRange, offset: u64) -> u64 {
-        if range.bytes == 0 {
-            0
-        } else {
-            c::copy_to_file(&self.window, range, offset)
-        }
-    }
-
     /// The first `bytes` bytes of the window.
     fn text(&self, bytes: u64) -> io::Result<Vec<u8>> {
         let mut text = vec![0; bytes as usize];
-        self.window.read_exact_at(&mut text, 0)?;
+        self.window.file.read_exact_at(&mut text, 0)?;
         Ok(text)
     }
 

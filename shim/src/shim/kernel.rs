@@ -5,14 +5,20 @@
 
 use std::arch::asm;
 
+use super::c::PAGE_BYTES;
+use crate::message::MemoryRange;
+
 pub(super) const POLLIN: u16 = 1;
 pub(super) const POLLOUT: u16 = 4;
+pub(super) const POPULATE_READ: u64 = 22;
+pub(super) const POPULATE_WRITE: u64 = 23;
 
 const POLL: u64 = 7;
 const LSEEK: u64 = 8;
 const MMAP: u64 = 9;
 const MUNMAP: u64 = 11;
 const SCHED_YIELD: u64 = 24;
+const MADVISE: u64 = 28;
 const CLOCK_GETTIME: u64 = 228;
 const TGKILL: u64 = 234;
 
@@ -102,6 +108,15 @@ pub(super) fn map_shared(file: u64, offset: u64, bytes: usize, preferred: u64) -
 pub(super) unsafe fn unmap(address: usize, bytes: usize) {
     // SAFETY: the caller vouches for the range.
     unsafe { system_call(MUNMAP, [address as u64, bytes as u64, 0, 0, 0, 0]) };
+}
+
+/// Has the pages of a range faulted in as by a read or a write, which `advice` chooses. Returns whether
+/// all of them allow that access. The answer is always false before Linux 5.14.
+pub(super) fn populate(range: MemoryRange, advice: u64) -> bool {
+    let before = range.address % PAGE_BYTES as u64;
+    let (start, bytes) = (range.address - before, range.bytes.saturating_add(before));
+    // SAFETY: neither advice changes what the pages hold.
+    unsafe { system_call(MADVISE, [start, bytes, advice, 0, 0, 0]) == 0 }
 }
 
 /// Whether the word at `address` can be read, which the kernel is asked without a fault.

@@ -29,6 +29,7 @@ mod start;
 mod unified;
 mod valgrind;
 mod watch;
+mod window;
 
 use std::env;
 use std::sync::OnceLock;
