@@ -34,16 +34,23 @@ pub(super) struct Histogram {
 }
 
 impl Histogram {
+    #[inline(always)]
     pub(super) fn add(&mut self, age: Age, count: f64) {
         if age == NEVER {
             self.first += count;
             return;
         }
         let bucket = bucket(age);
-        if self.again.len() <= bucket {
-            self.again.resize(bucket + 1, 0.0);
+        match self.again.get_mut(bucket) {
+            Some(total) => *total += count,
+            None => self.open_bucket(bucket, count),
         }
-        self.again[bucket] += count;
+    }
+
+    #[cold]
+    fn open_bucket(&mut self, bucket: usize, count: f64) {
+        self.again.resize(bucket, 0.0);
+        self.again.push(count);
     }
 
     /// The touches that are first ones, or in `bucket` or a later one.

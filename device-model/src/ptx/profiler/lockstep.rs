@@ -111,12 +111,14 @@ impl WarpStream {
     ) {
         let addresses = program.block(step).addresses;
         self.issues.push(Issue { step, lanes });
-        let of_lanes = |index: usize| lanes_in(lanes).map(move |lane| (lane, index));
-        let places = (1..=addresses).flat_map(of_lanes);
-        self.addresses
-            .extend(places.map(|(lane, index)| rests[lane][index]));
-        for lane in lanes_in(lanes) {
-            rests[lane] = &rests[lane][1 + addresses..];
+        let (start, width) = (self.addresses.len(), lanes.count_ones() as usize);
+        self.addresses.resize(start + addresses * width, 0);
+        for (column, lane) in lanes_in(lanes).enumerate() {
+            let own;
+            (own, rests[lane]) = rests[lane][1..].split_at(addresses);
+            for (row, &address) in own.iter().enumerate() {
+                self.addresses[start + row * width + column] = address;
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What one access of a warp asks of the memory system, given the address of each of its lanes.
 
+use std::borrow::Cow;
+
 use micsim_sim_core::profile::{Accesses, BURST, LINE, SECTOR};
 
 use crate::ptx::warp::LANES;
@@ -12,19 +14,21 @@ const WORD: u64 = 4;
 pub(super) const PREFETCH_REACH: u64 = 128;
 
 /// The addresses of one access, in ascending order.
-pub(super) struct Footprint {
-    sorted: [u64; LANES],
+pub(super) struct Footprint<'a> {
+    sorted: Cow<'a, [u64]>,
     lanes: usize,
     /// The bytes of each lane, which never cross a sector.
     size: u64,
 }
 
-impl Footprint {
+impl<'a> Footprint<'a> {
     /// `addresses` has those of 1 to 32 lanes.
-    pub(super) fn new(addresses: &[u64], size: u64) -> Self {
-        let mut sorted = [0; LANES];
-        sorted[..addresses.len()].copy_from_slice(addresses);
-        sorted[..addresses.len()].sort_unstable();
+    #[inline]
+    pub(super) fn new(addresses: &'a [u64], size: u64) -> Self {
+        let mut sorted = Cow::Borrowed(addresses);
+        if !addresses.is_sorted() {
+            sorted.to_mut().sort_unstable();
+        }
         Self {
             sorted,
             lanes: addresses.len(),
@@ -33,7 +37,7 @@ impl Footprint {
     }
 
     pub(super) fn addresses(&self) -> &[u64] {
-        &self.sorted[..self.lanes]
+        &self.sorted
     }
 
     pub(super) fn start(&self) -> u64 {
@@ -49,9 +53,16 @@ impl Footprint {
         self.addresses().chunk_by(move |a, b| a ^ b < unit)
     }
 
+    /// How many aligned units of so many bytes the addresses lie in.
+    #[inline]
+    fn units(&self, unit: u64) -> u64 {
+        let steps = self.sorted.iter().zip(&self.sorted[1..]);
+        1 + steps.filter(|&(a, b)| a ^ b >= unit).count() as u64
+    }
+
     /// Whether the lanes leave gaps, so that a vector unit must gather or scatter.
     pub(super) fn has_gaps(&self) -> bool {
-        self.by_unit(BURST).count() as u64 > (self.lanes as u64 * self.size).div_ceil(BURST) + 1
+        self.units(BURST) > (self.lanes as u64 * self.size).div_ceil(BURST) + 1
     }
 
     /// Each line that is touched, with a bit for each of its sectors that is.
@@ -99,8 +110,8 @@ impl Footprint {
     pub(super) fn in_global_memory(&self, is_store: bool) -> Accesses {
         /// The lines whose tags L1 looks up in one pass.
         const TAGS: f64 = 4.0;
-        let [sectors, bursts, lines] =
-            [SECTOR, BURST, LINE].map(|unit| self.by_unit(unit).count() as f64);
+        let (sectors, bursts, lines) = (self.units(SECTOR), self.units(BURST), self.units(LINE));
+        let (sectors, bursts, lines) = (sectors as f64, bursts as f64, lines as f64);
         let bytes = self.lanes as u64 * self.size;
         // What a dense warp leaves of its first and last sector is its neighbours', and no waste.
         let is_dense = self.lanes == LANES && self.end() - self.start() == bytes;

@@ -170,7 +170,11 @@ pub(super) fn measure(
     for study in studies.iter_mut() {
         touches.extend(std::mem::take(&mut study.touches));
     }
-    touches.sort_by_key(|touch| (touch.line, touch.time));
+    // Lines repeat often, and the touches of one are mostly in order, so two sorts are faster than one.
+    touches.sort_by_key(|touch| touch.line);
+    for of_line in touches.chunk_by_mut(|a, b| a.line == b.line) {
+        of_line.sort_by_key(|touch| touch.time);
+    }
 
     let mut reuse = vec![ArrayReuse::default(); arrays];
     let mut waits = Vec::from_iter(
