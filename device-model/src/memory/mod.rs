@@ -42,6 +42,7 @@ use lines::Lines;
 pub(crate) use region::Region;
 use replica::Replica;
 use shared::Shadows;
+use strided::Span;
 pub(crate) use team_memory::LocalExtent;
 use team_memory::TeamMemory;
 pub(crate) use zone::ALIGNMENT;
@@ -110,6 +111,8 @@ pub(crate) struct Memory {
     uninitialized: Uninitialized,
     freed_pages: FreedPages,
     lines: Lines,
+    /// Room for the [check of a loop](Self::access_strided), which is empty between checks.
+    spans: Vec<Span>,
     shadows: Shadows,
     /// The most bytes that the host may have allocated at once.
     capacity: usize,
@@ -168,6 +171,7 @@ impl Memory {
             uninitialized: Uninitialized::new(pattern_key),
             freed_pages: FreedPages::default(),
             lines: Lines::default(),
+            spans: Vec::new(),
             shadows: Shadows::default(),
             capacity: 0,
             used: 0,

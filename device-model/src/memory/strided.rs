@@ -8,13 +8,22 @@ use wide::{u8x16, u16x8};
 use super::Memory;
 use super::lines::{COLD, ENTRY, LINE, mark_position};
 
-/// The addresses `first`, `first + stride` and so on, as a loop visits them.
+/// Accesses of `size` bytes at `first`, `first + stride` and so on, as a loop makes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Strided {
     pub(crate) first: u64,
     pub(crate) stride: i64,
     /// The number of addresses, which is at least 1 and less than 65,536.
     pub(crate) count: u64,
+    pub(crate) size: usize,
+    pub(crate) access: Access,
+}
+
+impl Strided {
+    #[inline]
+    fn address(self, index: u64) -> u64 {
+        (self.first).wrapping_add((self.stride as u64).wrapping_mul(index))
+    }
 }
 
 /// The smallest of `marks`. A fold without an early exit lets the compiler vectorize the loop.
@@ -37,53 +46,89 @@ static ENTRY_MASKS: [[u8; VECTOR]; VECTOR / ENTRY + 1] = {
     masks
 };
 
-impl Memory {
-    /// Has the effect of [`access_in_place`](Self::access_in_place) on each address, and returns whether all are valid.
-    /// This lets compiled code check a whole loop at once.
-    pub(crate) fn access_strided(
-        &mut self,
-        addresses: Strided,
-        size: usize,
-        access: Access,
-    ) -> bool {
-        let Strided {
-            first,
-            stride,
-            count,
-        } = addresses;
-        let address = |index: u64| first.wrapping_add((stride as u64).wrapping_mul(index));
-        if stride.unsigned_abs() > LINE as u64 {
-            let is_valid = |this: &mut Self, index| {
-                this.access_in_place(address(index), size, access).is_some()
-            };
-            return self.all_are_cached(addresses, size, access)
-                || (0..count).all(|index| is_valid(self, index));
+/// Offsets in the region, every line of which a loop accesses in one direction.
+pub(super) struct Span {
+    bytes: Range<usize>,
+    access: Access,
+}
+
+impl Span {
+    /// Takes in `other` if the two share a line.
+    #[inline]
+    fn absorbs(&mut self, other: &Self) -> bool {
+        let (own, new) = (&self.bytes, &other.bytes);
+        let meets = self.access == other.access
+            && new.start / LINE * LINE < own.end
+            && own.start / LINE * LINE < new.end;
+        if meets {
+            self.bytes = own.start.min(new.start)..own.end.max(new.end);
         }
-        // With a stride of at most a line, every line between the two ends is accessed. So all of
-        // those lines must be allocated, and since a guard follows each block, they are then in one
-        // block. Only the highest may be so in part.
-        let ends = [first, address(count - 1)].map(|addr| self.aligned_offset(addr, size));
-        let ([Some(one), Some(other)], 0) = (ends, stride & (size as i64 - 1)) else {
-            return false;
-        };
-        let (lowest, highest) = (one.min(other), one.max(other));
-        let mut lines = lowest / LINE..highest / LINE + 1;
-        while let Some(line) = self.raise_marks(&mut lines, access) {
-            let (offset, size) = match lines.is_empty() {
-                true => (highest, size),
-                false => (line * LINE + LINE - 1, 1),
+        meets
+    }
+}
+
+impl Memory {
+    /// Has the effect of [`access_in_place`](Self::access_in_place) on each address of each of a loop's
+    /// `accesses`, and returns whether all are valid. This lets compiled code check a whole loop at once.
+    #[inline]
+    pub(crate) fn access_strided(&mut self, mut accesses: impl Iterator<Item = Strided>) -> bool {
+        // A stencil, or a loop that was unrolled, goes through the same lines several times.
+        let mut spans = std::mem::take(&mut self.spans);
+        let are_valid = accesses.all(|strided| {
+            if strided.stride.unsigned_abs() > LINE as u64 {
+                return self.access_sparse(strided);
+            }
+            let Some(span) = self.span_of(strided) else {
+                return false;
             };
-            if !self.is_valid(offset, size, access) {
+            if !spans.iter_mut().any(|known| known.absorbs(&span)) {
+                spans.push(span);
+            }
+            true
+        }) && spans.iter().all(|span| self.access_span(span));
+        spans.clear();
+        self.spans = spans;
+        are_valid
+    }
+
+    /// The span of addresses at most a line apart, if they are aligned and the table covers them.
+    #[inline]
+    fn span_of(&self, strided: Strided) -> Option<Span> {
+        let Strided { size, access, .. } = strided;
+        let one = self.aligned_offset(strided.first, size)?;
+        let other = self.aligned_offset(strided.address(strided.count - 1), size)?;
+        (strided.stride & (size as i64 - 1) == 0).then_some(Span {
+            bytes: one.min(other)..one.max(other) + size,
+            access,
+        })
+    }
+
+    /// All lines of a span must be allocated, and since a guard follows each block, they are then in one
+    /// block. Only the highest may be so in part.
+    fn access_span(&mut self, &Span { ref bytes, access }: &Span) -> bool {
+        let mut lines = bytes.start / LINE..bytes.end.div_ceil(LINE);
+        while let Some(line) = self.raise_marks(&mut lines, access) {
+            let end = bytes.end.min((line + 1) * LINE);
+            if !self.is_valid(end - 1, 1, access) {
                 return false;
             }
         }
         true
     }
 
+    /// Checks and counts addresses that are more than a line apart.
+    fn access_sparse(&mut self, strided: Strided) -> bool {
+        let Strided { size, access, .. } = strided;
+        let mut addresses = (0..strided.count).map(|index| strided.address(index));
+        self.all_are_cached(strided)
+            || addresses.all(|addr| self.access_in_place(addr, size, access).is_some())
+    }
+
     /// Whether all addresses are cache hits, for a stride of several whole lines, as the accesses
     /// of one lane have. For any other stride the answer is false, and the caller checks one by
     /// one.
-    fn all_are_cached(&self, addresses: Strided, size: usize, access: Access) -> bool {
+    fn all_are_cached(&self, addresses: Strided) -> bool {
+        let Strided { size, access, .. } = addresses;
         let stride = addresses.stride as usize;
         if !stride.is_multiple_of(LINE) {
             return false;

@@ -180,23 +180,33 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 300, ..seeded() })]
 
     #[test]
-    fn a_strided_range_counts_as_its_single_accesses(
+    fn the_strided_ranges_of_a_loop_count_as_their_single_accesses(
         len in 30_000..50_000_u64,
-        walks in prop::collection::vec(
-            (0..12_000_u64, -24..24_i64, 1..600_u64, any::<bool>()),
-            1..5,
+        loops in prop::collection::vec(
+            (
+                0..12_000_u64,
+                1..600_u64,
+                prop::collection::vec((0..400_u64, -24..24_i64, any::<bool>()), 1..5),
+            ),
+            1..4,
         ),
     ) {
         let (mut whole, mut single) = (memory(CAPACITY), memory(CAPACITY));
         let block = whole.alloc(len).and(single.alloc(len)).unwrap().word();
         whole.map_live_blocks().and(single.map_live_blocks()).unwrap();
-        for (start, stride, count, write) in walks {
-            let (first, stride) = (block + 4 * start, 4 * stride);
-            let access = if write { Access::Write } else { Access::Read };
-            let address = |index| first.wrapping_add_signed(index * stride);
-            let mut addresses = (0..count as i64).map(address);
-            let passed = addresses.all(|addr| single.access(addr, 4, access).is_some());
-            prop_assert_eq!(whole.access_strided(Strided { first, stride, count }, 4, access), passed);
+        for (start, count, walks) in loops {
+            let ranges = walks.into_iter().map(|(distance, stride, write)| Strided {
+                first: block + 4 * (start + distance),
+                stride: 4 * stride,
+                count,
+                size: 4,
+                access: if write { Access::Write } else { Access::Read },
+            });
+            let passed = ranges.clone().all(|range| {
+                let address = |index| range.first.wrapping_add_signed(index * range.stride);
+                (0..count as i64).all(|index| single.access(address(index), 4, range.access).is_some())
+            });
+            prop_assert_eq!(whole.access_strided(ranges), passed);
             if !passed {
                 break;
             }
@@ -213,15 +223,14 @@ fn each_launch_counts_its_footprint_however_often_epochs_wrap() {
     for _ in 0..600 {
         memory.reset_traffic();
         for access in [Access::Read, Access::Read, Access::Write] {
-            assert!(memory.access_strided(
-                Strided {
-                    first,
-                    stride: 8,
-                    count: 125
-                },
-                8,
-                access
-            ));
+            let whole_block = Strided {
+                first,
+                stride: 8,
+                count: 125,
+                size: 8,
+                access,
+            };
+            assert!(memory.access_strided([whole_block].into_iter()));
         }
         assert_eq!(memory.traffic().bytes, [1000, 1000]);
     }

@@ -99,15 +99,15 @@ impl LoopPlan {
         if observed.is_some() && depend_on_order(ranges.clone()) {
             return None;
         }
-        for range in ranges.clone() {
-            let addresses = Strided {
-                first: range.addr,
-                stride: range.stride,
-                count: trips,
-            };
-            if !memory.access_strided(addresses, range.size.into(), range.kind.direction()) {
-                return None;
-            }
+        let accesses = ranges.clone().map(|range| Strided {
+            first: range.addr,
+            stride: range.stride,
+            count: trips,
+            size: range.size.into(),
+            access: range.kind.direction(),
+        });
+        if !memory.access_strided(accesses) {
+            return None;
         }
         if let Some(observed) = observed {
             observed.extend(ranges);
