@@ -22,6 +22,7 @@ mod livelock;
 mod replaying;
 mod reporting;
 mod runtime_sync;
+mod threads;
 mod together;
 mod turn;
 mod warp_ops;

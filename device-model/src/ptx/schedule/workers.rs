@@ -14,6 +14,7 @@ use rangemap::RangeSet;
 
 use super::Scheduler;
 use super::division::Division;
+use super::threads::Threads;
 use super::worker::{Assignment, BatchCounts, Worker};
 use crate::memory::Memory;
 use crate::memory::lines::LINE;
@@ -30,16 +31,16 @@ fn effort_of(work: &Work) -> u64 {
 
 /// Each worker compiles the code anew. That is repaid only after an image's large launches have taken so
 /// much effort.
-const WARM_UP: u64 = if cfg!(test) { 1 } else { 400 << 20 };
+const WARM_UP: u64 = if cfg!(test) { 1 } else { 128 << 20 };
 
 /// A wave grows until each thread has about so much effort, or so many bytes to write.
 const EFFORT_OF_THREAD: u64 = 256 << 20;
 const WRITES_OF_THREAD: u64 = 4 << 20;
 
-/// The effort of copying a byte so that its write can be undone, and that of starting and ending a wave.
-/// A launch stays on one thread unless the others gain more than these.
+/// The effort of copying a byte so that its write can be undone, and that of a launch's waves, which also
+/// move its data between the processors' caches. A launch stays on one thread unless the others gain more.
 const EFFORT_OF_WRITE: u64 = if cfg!(test) { 0 } else { 6 };
-const EFFORT_OF_WAVE: u64 = if cfg!(test) { 1 } else { 4 << 20 };
+const EFFORT_OF_WAVE: u64 = if cfg!(test) { 1 } else { 32 << 20 };
 
 /// The least effort of a stint, unless it waits for its turn. One that waits is a single batch, which must
 /// have a quarter of this.
@@ -98,7 +99,7 @@ impl KernelHistory {
 #[derive(Default)]
 pub(in crate::ptx) struct Workers {
     /// For all workers but the first, which is the launch's own thread.
-    pool: Option<rayon::ThreadPool>,
+    pool: Option<Threads>,
     workers: Vec<Worker>,
     replicas: Vec<Memory>,
     kernels: BTreeMap<FunctionId, KernelHistory>,
@@ -180,13 +181,7 @@ impl Workers {
     fn prepare(&mut self, scheduler: &Scheduler, threads: usize) -> Option<()> {
         let (launch, lanes) = (&scheduler.launch, scheduler.warps.len() * LANES);
         if self.pool.is_none() {
-            let builder = rayon::ThreadPoolBuilder::new().num_threads(threads - 1);
-            self.pool = Some(
-                builder
-                    .thread_name(|index| format!("teams-{index}"))
-                    .build()
-                    .ok()?,
-            );
+            self.pool = Some(Threads::start(threads - 1)?);
         }
         while self.workers.len() < threads {
             self.workers
@@ -322,7 +317,7 @@ impl Waves<'_> {
                 else {
                     return false;
                 };
-                pool.in_place_scope(|scope| {
+                pool.scope(|scope| {
                     for ((worker, replica), finished) in parts {
                         scope.spawn(move |_| {
                             *finished = worker.run(assignment, wave, replica, None)
