@@ -57,6 +57,7 @@ pub(super) enum WarpState {
 }
 
 /// The arrival of a warp's lanes at a barrier of their team.
+#[derive(Clone, Default)]
 pub(super) struct BarrierArrival {
     pub(super) lanes: u32,
     /// False for `bar.arrive`, after which the warp goes on at once.
@@ -92,6 +93,8 @@ pub(super) struct Warp {
     pub(super) state: WarpState,
     /// The instructions that the warp has issued in this team.
     pub(super) issues: u64,
+    /// The warp's latest arrival at a barrier.
+    pub(super) arrival: BarrierArrival,
 }
 
 impl Warp {

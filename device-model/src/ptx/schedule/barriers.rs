@@ -24,23 +24,27 @@ pub(super) struct Barrier {
 }
 
 impl Scheduler<'_, '_> {
-    /// Takes the lanes of a warp that have all stopped at a barrier out of their wait set.
-    pub(super) fn take_arrival(&mut self, index: usize) -> BarrierArrival {
+    /// Takes the lanes of a warp that have all stopped at a barrier out of their wait set, and notes
+    /// their arrival in the warp.
+    pub(super) fn take_arrival(&mut self, index: usize) {
         let lanes = std::mem::take(&mut self.warps[index].at_barrier);
         let first = lanes.trailing_zeros() as usize;
-        let warp = &self.warps[index];
-        BarrierArrival {
+        let waits = self.stop(index, first) == Stop::Barrier { waits: true };
+        let warp = &mut self.warps[index];
+        warp.arrival = BarrierArrival {
             lanes,
-            waits: self.stop(index, first) == Stop::Barrier { waits: true },
+            waits,
             number: warp.lanes[first].get(LaneField::Target),
             expected: warp.lanes[first].get(LaneField::Count),
             votes: warp.votes(lanes),
-        }
+        };
     }
 
-    /// Counts a warp whose lanes have all reached a barrier, and blocks the warp if it waits there.
-    pub(super) fn arrive(&mut self, index: usize, arrival: BarrierArrival) {
-        let BarrierArrival { lanes, waits, .. } = arrival;
+    /// Counts the [arrival](crate::ptx::warp::Warp::arrival) of a warp, and blocks the warp if it waits.
+    #[inline]
+    pub(super) fn arrive(&mut self, index: usize) {
+        let arrival = &self.warps[index].arrival;
+        let BarrierArrival { lanes, waits, .. } = *arrival;
         let number = arrival.number as usize % BARRIERS;
         let one_stands_for_all = self.layout.thread_is_warp() && lanes == 1;
         let votes_per_lane = if one_stands_for_all { LANES as u64 } else { 1 };
@@ -64,16 +68,19 @@ impl Scheduler<'_, '_> {
         }
     }
 
+    #[inline]
     fn release_if_full(&mut self, number: usize) {
-        let barrier = self.barriers[number];
-        let expected = match barrier.expected {
-            0 => self.unfinished_lanes(),
+        let expected = match self.barriers[number].expected {
+            0 => (self.unfinished_warps * LANES) as u64,
             lanes => lanes,
         };
-        if barrier.arrived < expected {
-            return;
+        if self.barriers[number].arrived >= expected {
+            self.release(number);
         }
-        self.barriers[number] = Barrier::default();
+    }
+
+    fn release(&mut self, number: usize) {
+        let barrier = std::mem::take(&mut self.barriers[number]);
         let mut lags = self.layout.first_warp_lags;
         for (warp, together) in self.warps.iter_mut().zip(&mut *self.simt_warps) {
             if warp.state == WarpState::Blocked(number) {
@@ -90,13 +97,5 @@ impl Scheduler<'_, '_> {
             }
         }
         self.report_barrier_released(number);
-    }
-
-    fn unfinished_lanes(&self) -> u64 {
-        let unfinished = self
-            .warps
-            .iter()
-            .filter(|warp| warp.state != WarpState::Done);
-        (unfinished.count() * LANES) as u64
     }
 }

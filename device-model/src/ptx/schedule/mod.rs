@@ -175,6 +175,10 @@ struct Scheduler<'a, 'w> {
     /// What the SIMT engine keeps for each of `warps`.
     simt_warps: &'w mut [SimtWarp],
     barriers: [Barrier; BARRIERS],
+    unfinished_warps: usize,
+    /// The warps, as a bit for each, that have run on the SIMT engine alone since their team started. Their
+    /// lanes are as they were then, and serve the next team too.
+    unused_lanes: u32,
     accesses: &'w mut AccessBuffer,
     /// The blocks that will be freed after this round, each with the warp that has asked for that.
     pending_frees: Vec<(usize, u64)>,
@@ -228,6 +232,8 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             simt_warps: &mut buffers.simt_warps[..warps],
             accesses: &mut buffers.accesses,
             barriers: Default::default(),
+            unfinished_warps: 0,
+            unused_lanes: 0,
             pending_frees: Vec::new(),
             history: None,
             follows_team: false,
@@ -270,6 +276,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
         }
         self.make_room(0, variant)?;
         self.barriers = Default::default();
+        self.unfinished_warps = self.warps.len();
         for warp in 0..self.warps.len() {
             let lanes = if self.layout.thread_is_warp() {
                 1
@@ -278,10 +285,11 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             };
             self.warps[warp].restart(lanes);
             self.simt.restart(&mut self.simt_warps[warp]);
-            for lane in 0..lanes {
-                self.warps[warp].lanes[lane] = self.new_lane(warp, lane);
-            }
-            if lanes == 1 || !self.start_together(warp, variant) {
+            self.renew_lanes(warp, lanes);
+            if lanes > 1 && self.start_together(warp, variant) {
+                self.unused_lanes |= 1 << warp;
+            } else {
+                self.unused_lanes &= !(1 << warp);
                 self.start_lanes(warp, variant)?;
             }
         }
@@ -291,6 +299,19 @@ impl<'a, 'w> Scheduler<'a, 'w> {
     /// How many lanes a warp has. The last warp of a team may have fewer than the others.
     fn lanes_in_warp(&self, warp: usize) -> usize {
         LANES.min(self.layout.lanes() - warp * LANES)
+    }
+
+    /// Makes the first so many `lanes` of a warp [new](Self::new_lane) ones.
+    fn renew_lanes(&mut self, warp: usize, lanes: usize) {
+        if self.unused_lanes >> warp & 1 == 1 {
+            for lane in &mut self.warps[warp].lanes[..lanes] {
+                lane.set(LaneField::Team, self.team.into());
+            }
+            return;
+        }
+        for lane in 0..lanes {
+            self.warps[warp].lanes[lane] = self.new_lane(warp, lane);
+        }
     }
 
     /// A lane that has no frames yet, with its special registers set.

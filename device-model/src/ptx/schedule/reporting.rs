@@ -105,9 +105,9 @@ impl Scheduler<'_, '_> {
         }
     }
 
-    /// Hands over the paths of the lanes that have just run on the SIMT engine, if they are followed.
+    /// Hands over the paths of the lanes that have just run on the SIMT engine, in a followed turn.
     pub(super) fn report_simt_paths(&mut self, warp: usize) {
-        let Some(probe) = self.launch.services.probe().filter(|_| self.path.is_some()) else {
+        let Some(probe) = self.launch.services.probe() else {
             return;
         };
         for (lane, words) in self.simt.paths.iter_mut().enumerate() {

@@ -118,23 +118,26 @@ impl Scheduler<'_, '_> {
             must_leave: self.history.is_some(),
         };
         let exit = self.simt.run(&mut self.simt_warps[index], state);
-        let (depth, variant) =
-            (self.simt_warps[index].innermost_frame()).expect("the warp is gathered");
         if !self.accesses.pending.is_empty() {
+            let (_, variant) = self.simt_warps[index].innermost_frame();
             self.report_accesses(index, variant);
         }
-        self.report_simt_paths(index);
+        if self.path.is_some() {
+            self.report_simt_paths(index);
+        }
         match exit.map_err(|bad| KernelFault::of_access(&bad, self.launch.memory))? {
             SimtExit::BatchFull => {}
             SimtExit::TurnOver => return Ok(AfterRun::EndTurn),
             SimtExit::Synchronised(lanes) => self.report_arrival(index, lanes, SyncPoint::Warp),
-            SimtExit::Barrier(arrival) => self.arrive(index, arrival),
-            SimtExit::UniformCall(call) => {
+            SimtExit::Barrier => self.arrive(index),
+            SimtExit::UniformCall => {
+                self.unused_lanes &= !(1 << index);
                 let lanes = self.warps[index].active;
                 self.report_arrival(index, lanes, SyncPoint::Warp);
+                let (depth, variant) = self.simt_warps[index].innermost_frame();
                 self.make_room(depth, variant)?;
                 let mut to = lane_frames(&mut self.warps[index], self.frames);
-                self.simt_warps[index].park(&mut to);
+                let call = self.simt_warps[index].park(&mut to);
                 self.call_uniformly(index, call, lanes)?;
             }
             SimtExit::Ended => {
@@ -142,9 +145,11 @@ impl Scheduler<'_, '_> {
                 self.return_together(index, result);
             }
             SimtExit::Left { ends_turn } => {
+                self.unused_lanes &= !(1 << index);
                 if self.simt_warps[index].lacks_frames() {
                     self.start_lanes(index, self.layout.mode.variant(self.kernel.function))?;
                 }
+                let (depth, variant) = self.simt_warps[index].innermost_frame();
                 self.make_room(depth, variant)?;
                 self.take_back(index)?;
                 if ends_turn {

@@ -57,8 +57,8 @@ impl Scheduler<'_, '_> {
                 self.complete_warp_sync(index)?;
                 may_gather = true;
             } else if warp.at_barrier != 0 {
-                let arrival = self.take_arrival(index);
-                self.arrive(index, arrival);
+                self.take_arrival(index);
+                self.arrive(index);
                 may_gather = true;
             } else if self.layout.thread_is_warp() {
                 // No lane is active, so all have returned from a function with a `simd` region.
@@ -223,6 +223,7 @@ impl Scheduler<'_, '_> {
     fn end_warp(&mut self, index: usize, lanes: u32) {
         self.count_issues(index, lanes & first_lanes(self.lanes_in_warp(index)));
         self.warps[index].state = WarpState::Done;
+        self.unfinished_warps -= 1;
         self.release_barriers();
     }
 }

@@ -7,7 +7,7 @@ use micsim_ptx::Type;
 
 use super::observations::Seen;
 use super::registers::{Affine, Register, ends_of};
-use super::step::{Kind, Progression, Step};
+use super::step::{BitCondition, Kind, Progression, Step};
 use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
 use crate::ptx::arithmetic::evaluate;
@@ -77,20 +77,30 @@ impl Execution<'_> {
         Some(Progression { stride, value })
     }
 
-    fn stride_of_result(&self, step: &Step, operation: Operation) -> Option<u64> {
+    /// The stride that the result may have, and whether the step meets its [`BitCondition`] if it has one.
+    fn stride_of_result(&self, step: &Step, operation: Operation) -> Option<(u64, bool)> {
         let [a, b, c] = step.from;
         let operands = [
             self.progression(a)?,
             self.progression(b)?,
             self.progression(c)?,
         ];
-        step.stride_of_result(operation, operands, self.types)
+        let stride = step.stride_of_result(operation, operands, self.types)?;
+        let strides = [operands[0].stride, operands[1].stride];
+        let holds = BitCondition::of(operation, step.ty, strides).is_none_or(|condition| {
+            let [varying, uniform] = if strides[1] == 0 { [a, b] } else { [b, a] };
+            let lanes = ends_of(self.lanes);
+            let ends = lanes.map(|lane| self.value(varying, lane));
+            let uniform = self.value(uniform, lanes[0]);
+            condition.holds(step.ty, uniform, ends, strides[0] | strides[1])
+        });
+        Some((stride, holds))
     }
 
     fn compute(&mut self, step: &Step, operation: Operation) -> Seen {
         let [first, last] = ends_of(self.lanes);
         let stride = self.stride_of_result(step, operation);
-        if let Some(stride) = stride {
+        if let Some((stride, true)) = stride {
             let formula =
                 Affine::through(first, self.result_of_lane(step, operation, first), stride);
             if stride == 0 {

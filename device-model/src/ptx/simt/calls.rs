@@ -14,7 +14,7 @@ use crate::ptx::sites::Site;
 use crate::ptx::warp::lanes_in;
 
 /// Lanes that stand at the same block.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Group {
     pub(super) rank: Rank,
     pub(super) lanes: u32,
@@ -28,6 +28,9 @@ impl Groups {
     /// Adds `group`, whose lanes join any that stand at its block already.
     #[inline]
     pub(super) fn add(&mut self, group: Group) {
+        if self.0.is_empty() {
+            return self.0.push(group);
+        }
         let above = self.0.iter().rposition(|other| other.rank >= group.rank);
         match above {
             Some(index) if self.0[index].rank == group.rank => self.0[index].lanes |= group.lanes,
@@ -86,9 +89,11 @@ pub(super) struct Activation {
     pub(super) last_stop: Rank,
     /// The user's line that led to this call.
     pub(super) caller: Site,
-    /// Where compiled code has paused, the lanes that go on and the forms of their registers. Nothing is
-    /// written down in the registers themselves, unless other code is to run next.
-    pub(super) undescribed: Option<(u32, FormList)>,
+    /// Where compiled code has paused, the lanes that go on. The forms of their registers are those that
+    /// `compiled_forms` has for their block, and are written down only if other code is to run next.
+    pub(super) undescribed: Option<Group>,
+    /// For each block, the forms with which the compiled code that has last paused starts it.
+    pub(super) compiled_forms: Arc<[FormList]>,
 }
 
 impl Activation {
@@ -104,15 +109,15 @@ impl Activation {
     /// Writes down the forms that are [undescribed](Self::undescribed).
     #[inline]
     pub(super) fn describe_registers(&mut self) {
-        if let Some((lanes, forms)) = self.undescribed.take() {
-            for &(slot, form) in forms.iter() {
+        if let Some(Group { rank, lanes }) = self.undescribed.take() {
+            for &(slot, form) in self.compiled_forms[rank as usize].iter() {
                 describe(&mut self.registers[slot as usize], form, lanes);
             }
         }
     }
 
     /// Lets a group that stands at a stop go on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn resume(&mut self, group: Group) {
         let (_, rank) = self.stop_at(group.rank);
         self.ready.add(Group { rank, ..group });

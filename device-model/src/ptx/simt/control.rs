@@ -17,10 +17,10 @@ use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
 use super::{Simt, SimtExit, SimtState, SimtWarp};
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::{Call, Callee, LaneField, LaneMode, Position, Stop, U64, WarpOp};
+use crate::ptx::code::{Call, Callee, LaneField, Position, Stop, U64, WarpOp};
 use crate::ptx::program::Program;
 use crate::ptx::sites::Site;
-use crate::ptx::warp::{BarrierArrival, lanes_in};
+use crate::ptx::warp::{BarrierArrival, LANES, lanes_in};
 
 /// The deepest frame of a call, in words. That is far from where a lane's frames overflow.
 const MAX_DEPTH: usize = 1 << 14;
@@ -31,6 +31,7 @@ const ISSUES_BETWEEN_BATCHES: u64 = 256;
 const BATCH: usize = 512;
 
 /// Why a run ends.
+#[derive(Clone, Copy)]
 enum Ending {
     Exit(SimtExit),
     TurnOver,
@@ -38,7 +39,7 @@ enum Ending {
 }
 
 /// What follows from a stop: `None` if the run goes on.
-type Outcome = Result<Option<Ending>, BadAccess>;
+type Outcome = Result<Option<Ending>, Box<BadAccess>>;
 
 /// One run of one warp.
 struct Run<'a> {
@@ -47,6 +48,7 @@ struct Run<'a> {
     program: &'a Program,
     memory: WarpMemory<'a>,
     counts: Counts,
+    arrival: &'a mut BarrierArrival,
     /// The lanes that the scheduler takes to be active, which include those that have ended here.
     active: u32,
     reports_syncs: bool,
@@ -58,7 +60,7 @@ impl Simt {
         &mut self,
         warp: &mut SimtWarp,
         state: SimtState,
-    ) -> Result<SimtExit, BadAccess> {
+    ) -> Result<SimtExit, Box<BadAccess>> {
         let is_translated = state.memory.host_shifts().is_some();
         let is_lane_by_lane =
             state.is_followed || is_translated || state.accesses.wants_single_accesses;
@@ -72,7 +74,7 @@ impl Simt {
         if is_observed {
             private.release_all(state.memory, &state.warp.lanes);
         }
-        let is_lockstep = state.program.code(warp.top().code.variant).mode == LaneMode::Lockstep;
+        let is_lockstep = warp.is_lockstep;
         let mut run = Run {
             warp,
             functions: &mut self.functions,
@@ -89,12 +91,13 @@ impl Simt {
                 caller: Site::UNKNOWN,
             },
             counts,
+            arrival: &mut state.warp.arrival,
             active: state.warp.active,
             reports_syncs: state.reports_syncs,
         };
         let exit = run.until_exit(state.must_leave);
         let (memory, counts) = (&mut run.memory, &run.counts);
-        if let Ok(SimtExit::UniformCall(_) | SimtExit::Ended) = exit {
+        if let Ok(SimtExit::UniformCall | SimtExit::Ended) = exit {
             memory.private.keep_only_first_lane();
         }
         if !matches!(exit, Ok(SimtExit::TurnOver)) {
@@ -104,7 +107,7 @@ impl Simt {
         state.work.flops_f32 += counts.flops_f32;
         state.work.flops_f64 += counts.flops_f64;
         std::mem::swap(&mut self.spare_private, &mut warp.private);
-        if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier(_))) {
+        if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier)) {
             self.instructions = warp.hand_over_counts(state.warp);
         }
         exit
@@ -132,7 +135,7 @@ impl SimtWarp {
 }
 
 impl<'a> Run<'a> {
-    fn until_exit(&mut self, must_leave: bool) -> Result<SimtExit, BadAccess> {
+    fn until_exit(&mut self, must_leave: bool) -> Result<SimtExit, Box<BadAccess>> {
         self.fetch_result();
         let mut ending = must_leave.then_some(Ending::Leave);
         while ending.is_none() {
@@ -195,7 +198,8 @@ impl<'a> Run<'a> {
         };
         let lanes = self.warp.alive;
         let call = self.warp.top();
-        if call.code.needs_result(call.stop_at(call.last_stop).1) {
+        // Compiled code pauses only at a barrier whose result is not needed.
+        if call.undescribed.is_none() && call.code.needs_result(call.stop_at(call.last_stop).1) {
             let others = call.lanes & !lanes;
             call.field(LaneField::Result)
                 .set_uniform(U64, [lanes, others], result);
@@ -203,6 +207,7 @@ impl<'a> Run<'a> {
     }
 
     /// What runs groups of the call at `level` of the stack.
+    #[inline(always)]
     fn groups_of(&mut self, level: usize) -> GroupRun<'_, 'a> {
         let call = &mut self.warp.calls[level];
         self.memory.caller = call.caller;
@@ -257,7 +262,9 @@ impl<'a> Run<'a> {
                 call.resume(group);
                 return Ok(Some(Ending::TurnOver));
             }
-            Stop::Barrier { .. } if group.lanes == alive => return self.synchronise(group),
+            Stop::Barrier { waits } if group.lanes == alive => {
+                return Ok(Some(self.arrive(group, waits)));
+            }
             Stop::WarpSync(_) | Stop::Barrier { .. } => {
                 call.stopped.add(group);
                 return Ok(None);
@@ -329,28 +336,32 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Has all lanes arrive at the barrier at which they stand. They go on once the scheduler runs them again.
+    #[inline(always)]
+    fn arrive(&mut self, group: Group, waits: bool) -> Ending {
+        let (call, lanes) = (self.warp.top(), group.lanes);
+        let first = lanes.trailing_zeros() as usize % LANES;
+        *self.arrival = BarrierArrival {
+            lanes,
+            waits,
+            number: call.field(LaneField::Target).word(first),
+            expected: call.field(LaneField::Count).word(first),
+            votes: votes(call.field(LaneField::Contribution), lanes),
+        };
+        call.resume(group);
+        self.counts.synchronised += u64::from(lanes.count_ones());
+        Ending::Exit(SimtExit::Barrier)
+    }
+
     /// Performs the shuffle, vote, barrier or uniform call at which all lanes wait.
     fn synchronise(&mut self, group: Group) -> Outcome {
         let lanes = group.lanes;
         let call = self.warp.top();
         call.last_stop = group.rank;
         let exit = match call.stop_at(group.rank).0 {
-            Stop::Barrier { waits } => {
-                let first = lanes.trailing_zeros() as usize;
-                let arrival = BarrierArrival {
-                    lanes,
-                    waits,
-                    number: call.field(LaneField::Target).word(first),
-                    expected: call.field(LaneField::Count).word(first),
-                    votes: votes(call.field(LaneField::Contribution), lanes),
-                };
-                self.counts.synchronised += u64::from(lanes.count_ones());
-                Some(SimtExit::Barrier(arrival))
-            }
-            Stop::WarpSync(WarpOp::UniformCall(callee))
-                if lanes == self.active && lanes & 1 == 1 =>
-            {
-                Some(SimtExit::UniformCall(callee))
+            Stop::Barrier { waits } => return Ok(Some(self.arrive(group, waits))),
+            Stop::WarpSync(WarpOp::UniformCall(_)) if lanes == self.active && lanes & 1 == 1 => {
+                Some(SimtExit::UniformCall)
             }
             _ if self
                 .groups_of(self.warp.calls.len() - 1)

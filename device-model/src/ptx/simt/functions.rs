@@ -115,6 +115,7 @@ impl Function {
             last_stop: 0,
             caller: Site::UNKNOWN,
             undescribed: None,
+            compiled_forms: Arc::default(),
         })
     }
 }

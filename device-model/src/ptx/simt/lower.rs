@@ -1,7 +1,8 @@
 //! Turns a decoded function into [`SimtCode`].
 //!
-//! Each operation becomes a step, and the operations of an atomic one become one step. Steps whose
-//! results nothing reads are then dropped. A block's cost stays as it was.
+//! Each operation becomes a step, and the operations of an atomic one become one step. What a block
+//! computes from constants is a constant in its later steps. Steps whose results nothing reads are
+//! then dropped. A block's cost stays as it was.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,9 @@ use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
 use super::order::running_order;
 use super::reductions;
-use super::registers::Slot;
+use super::registers::{Slot, is_integer};
 use super::step::{Kind, Step};
+use crate::ptx::arithmetic::{evaluate, extend};
 use crate::ptx::code::{
     BasicBlock, BlockId, Callee, FunctionCode, Input, LOCALS, LaneField, LaneMode, Liveness, Op,
     Operation, PARAMETERS, PackedCounts, Stop, Terminator, U32, U64, WarpOp,
@@ -31,6 +33,7 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
         function,
         swapped: swapped_addresses(function),
         constants: BTreeMap::new(),
+        folded: BTreeMap::new(),
         code: SimtCode {
             variant: function.variant,
             blocks: Vec::new(),
@@ -158,6 +161,9 @@ struct Lowering<'a> {
     swapped: Vec<(Input, i64)>,
     /// The slot of each constant.
     constants: BTreeMap<u64, Slot>,
+    /// The integer registers to which the present block has given a constant, as `mul.wide` does when it
+    /// widens its factor. A product has a known stride only if a factor is a constant.
+    folded: BTreeMap<Slot, u64>,
     code: SimtCode,
 }
 
@@ -168,6 +174,7 @@ impl Lowering<'_> {
         let shuffle = relative_shuffle(block);
         let mut steps = Vec::new();
         let mut index = 0;
+        self.folded.clear();
         while let Some(op) = block.ops.get(index) {
             let rest = &block.ops[index..];
             let is_store = |op: &Op| matches!(op, Op::Store { .. });
@@ -288,16 +295,42 @@ impl Lowering<'_> {
     }
 
     fn step(&mut self, kind: Kind, ty: Type, to: Slot, from: &[Input]) -> Step {
-        let from = [0, 1, 2]
-            .map(|index| self.slot(from.get(index).copied().unwrap_or(Input::Constant(0))));
-        self.code.step_count += 1;
-        let number = self.code.step_count - 1;
-        Step {
+        let from = [0, 1, 2].map(|index| {
+            let input = from.get(index).copied().unwrap_or(Input::Constant(0));
+            match (input, &kind) {
+                (Input::Register(register), Kind::Compute(_)) => {
+                    let folded = self.folded.get(&register);
+                    self.slot(folded.map_or(input, |&word| Input::Constant(word)))
+                }
+                _ => self.slot(input),
+            }
+        });
+        let step = Step {
             kind,
             ty,
             from,
             to,
-            number,
+            number: self.code.step_count,
+        };
+        self.code.step_count += 1;
+        self.fold(&step);
+        step
+    }
+
+    /// Notes whether what `step` writes is a constant.
+    fn fold(&mut self, step: &Step) {
+        step.visit_slots(&mut |slot, writes| {
+            if writes {
+                self.folded.remove(&slot);
+            }
+        });
+        if let Kind::Compute(operation) = step.kind
+            && let [Some(a), Some(b), Some(c)] = step.from.map(|slot| self.code.constant(slot))
+            && let ty = self.code.types[step.to as usize]
+            && is_integer(ty)
+        {
+            let word = extend(ty, evaluate(operation, step.ty, [a, b, c]));
+            self.folded.insert(step.to, word);
         }
     }
 

@@ -49,10 +49,10 @@ mod warp_memory;
 use micsim_sim_core::{Engine, Work};
 
 use super::access::AccessBuffer;
-use super::code::{Call, LaneField};
+use super::code::LaneField;
 use super::program::Program;
 use super::sites::Site;
-use super::warp::{BarrierArrival, LANES, Warp};
+use super::warp::{LANES, Warp};
 use crate::memory::Memory;
 use calls::Activation;
 use counting::LaneInstructions;
@@ -95,16 +95,18 @@ pub(super) struct SimtState<'a> {
     pub(super) must_leave: bool,
 }
 
-/// Why the engine returned to the scheduler, unless it was for a fault.
+/// Why the engine returned to the scheduler, unless it was for a fault. It fits one of the host's registers.
+#[derive(Clone, Copy)]
 pub(super) enum SimtExit {
     /// The probe is due a batch of accesses. The turn goes on.
     BatchFull,
     /// These lanes have synchronised, and the probe must hear of that. The turn goes on.
     Synchronised(u32),
     TurnOver,
-    Barrier(BarrierArrival),
-    /// Lane 0 is to make this call for all lanes, on another engine.
-    UniformCall(Call),
+    /// The lanes have made the warp's [arrival](Warp::arrival) at a barrier.
+    Barrier,
+    /// Lane 0 is to make a call for all lanes, on another engine.
+    UniformCall,
     /// All lanes have returned from the call in which they came here, and are no longer active.
     Ended,
     /// Each lane stands at a stop that has not been handled, and must be scattered.
@@ -123,6 +125,8 @@ pub(super) struct SimtWarp {
     alive: u32,
     /// Whether a lane that returns from the first of `calls` is no longer waited for.
     ends_on_return: bool,
+    /// Whether the lanes are those of a `simd` region.
+    is_lockstep: bool,
     /// The special registers, by their [`LaneField`].
     special_registers: Box<[Register]>,
     /// Whether lane 0 is making a [uniform call](SimtExit::UniformCall).
@@ -143,6 +147,7 @@ impl Default for SimtWarp {
             calls: Vec::new(),
             alive: 0,
             ends_on_return: false,
+            is_lockstep: false,
             special_registers: vec![Register::default(); LaneField::COUNT].into(),
             is_parked: false,
             result: None,
@@ -196,9 +201,9 @@ impl SimtWarp {
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.
-    pub(super) fn innermost_frame(&self) -> Option<(usize, usize)> {
-        let call = self.calls.last()?;
-        Some((call.depth, call.code.variant))
+    pub(super) fn innermost_frame(&mut self) -> (usize, usize) {
+        let call = self.top();
+        (call.depth, call.code.variant)
     }
 
     /// The user's line at which the lanes stand, while the warp [is running](Self::is_running).

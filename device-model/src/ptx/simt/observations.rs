@@ -62,7 +62,7 @@ pub(super) fn widen(forms: &mut Forms, slot: Slot, form: Form) -> bool {
 pub(super) struct Seen {
     /// The step has accessed a [private word](super::private) that was the same in all lanes.
     pub(super) private: bool,
-    /// Private words have differed between lanes, or a formula has wrapped around among them.
+    /// Private words have differed between lanes, or a result has lacked the formula that it might have had.
     pub(super) irregular: bool,
 }
 
@@ -137,7 +137,12 @@ impl Observations {
         seen.visits = seen.visits.saturating_add(1);
         if seen.visits <= OBSERVED_VISITS || was_declined {
             for slot in block.live_at_start.ones() {
-                let formula = registers[slot].fitted_formula(code.types[slot], lanes);
+                let (register, ty) = (&registers[slot], code.types[slot]);
+                // Any stride fits one lane, so its word says nothing of the form.
+                if lanes.is_power_of_two() && register.known_formula(ty, lanes).is_none() {
+                    continue;
+                }
+                let formula = register.fitted_formula(ty, lanes);
                 let form = formula.map_or(Form::Varying, |formula| Form::Affine(formula.stride));
                 self.has_news |= widen(&mut seen.forms, slot as Slot, form);
             }

@@ -54,10 +54,13 @@ fn addresses_of_trip(
                 Op::Compute {
                     operation,
                     ty,
-                    from,
+                    from: [a, b, c],
                     ..
                 } => {
-                    if let [Some(a), Some(b), Some(c)] = from.map(|input| read(&written, input)) {
+                    if let Some(a) = read(&written, a)
+                        && let Some(b) = read(&written, b)
+                        && let Some(c) = read(&written, c)
+                    {
                         result = Some(evaluate(operation, ty, [a, b, c]));
                     }
                 }

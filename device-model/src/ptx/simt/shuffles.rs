@@ -35,6 +35,7 @@ pub(super) fn operand_for(operation: Option<Operation>, source: u64, lane: usize
 }
 
 /// Those of `lanes` whose contribution is 1.
+#[inline]
 pub(super) fn votes(contribution: &Register, lanes: u32) -> u32 {
     match contribution.common_value(U32, lanes) {
         Some(vote) => (vote as u32 & 1) * lanes,

@@ -3,7 +3,9 @@
 use micsim_ptx::Type;
 
 use super::registers::{Slot, is_integer, narrowed};
+use crate::ptx::arithmetic::extend;
 use crate::ptx::code::{Address, EQUAL, Operation, UNEQUAL};
+use crate::ptx::warp::LANES;
 
 #[derive(Debug)]
 pub(super) enum Kind {
@@ -43,6 +45,56 @@ pub(super) struct Progression {
     pub(super) value: Option<u64>,
 }
 
+/// What the uniform operand of an operation on bits must do to the *differing bits* of the other, for the
+/// result to have a formula. Those reach from the stride's lowest bit to the highest in which the values of
+/// the first and the last lane differ. Compilers use such operations on a thread's number: Clang adds it
+/// with `or`, and finds the lane with `and` and the warp with a shift.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BitCondition {
+    /// The operand has none of them, and the stride stays.
+    Clear,
+    /// The operand has them all, and the stride stays.
+    Set,
+    /// The operand shifts them all out, and the result is uniform.
+    ShiftedOut,
+}
+
+impl BitCondition {
+    /// The condition for operands with these `strides`, if the operation has one.
+    pub(super) fn of(operation: Operation, ty: Type, strides: [u64; 2]) -> Option<Self> {
+        let ([stride, 0] | [0, stride]) = strides else {
+            return None;
+        };
+        // A value with so small a stride wraps around at most once, which changes its highest bit.
+        let span = (stride as i64).unsigned_abs().saturating_mul(LANES as u64);
+        match operation {
+            _ if stride == 0 || span >> (ty.bits() - 1) != 0 => None,
+            Operation::Or | Operation::Xor => Some(Self::Clear),
+            Operation::And => Some(Self::Set),
+            Operation::ShiftRight if strides[1] == 0 => Some(Self::ShiftedOut),
+            _ => None,
+        }
+    }
+
+    /// Whether the condition holds for the `uniform` operand. The other has `ends` in the first and the
+    /// last lane.
+    pub(super) fn holds(self, ty: Type, uniform: u64, ends: [u64; 2], stride: u64) -> bool {
+        let changed = extend(Type::Bits(ty.bits()), ends[0] ^ ends[1]);
+        let differing = u64::MAX.unbounded_shr(changed.leading_zeros()) & Self::bits_from(stride);
+        match self {
+            Self::Clear => differing & uniform == 0,
+            Self::Set => differing & !uniform == 0,
+            // A signed shift keeps the highest bit.
+            Self::ShiftedOut => changed >> (uniform as u32).min(u32::from(ty.bits()) - 1) == 0,
+        }
+    }
+
+    /// The bits from the lowest of `stride` upwards.
+    pub(super) fn bits_from(stride: u64) -> u64 {
+        stride | stride.wrapping_neg()
+    }
+}
+
 impl Step {
     /// Calls `visit` with each slot that the step reads, and then with each that it writes, for
     /// which the flag is set. An atomic operation does so for each of its steps.
@@ -61,6 +113,7 @@ impl Step {
 
     /// The stride of the result of `operation`, given those of its operands, if it has one. Where the
     /// step [widens](Self::widens), that holds only if the value does not wrap around among the lanes.
+    /// An operation on bits must also meet its [`BitCondition`].
     pub(super) fn stride_of_result(
         &self,
         operation: Operation,
@@ -87,7 +140,10 @@ impl Step {
             (Operation::Multiply, Some(factor), _) => b.stride.wrapping_mul(factor),
             (Operation::ShiftLeft, _, Some(amount)) => a.stride.unbounded_shl(amount as u32),
             (Operation::Select, ..) if a.stride == b.stride => a.stride,
-            _ => return None,
+            _ => match BitCondition::of(operation, self.ty, [a.stride, b.stride])? {
+                BitCondition::ShiftedOut => 0,
+                _ => a.stride | b.stride,
+            },
         };
         let widths = [
             self.ty,

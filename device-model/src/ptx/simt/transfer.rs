@@ -13,7 +13,7 @@ use super::registers::{Affine, Register, Slot, ends_of};
 use super::shuffles::{operand_for, source_lane};
 use super::{MIN_LANES, Simt, SimtWarp};
 use crate::ptx::code::{
-    LINK, LOCALS, LaneField, LaneMode, PARAMETERS, POSITION, Position, Stop, U64,
+    Call, LINK, LOCALS, LaneField, LaneMode, PARAMETERS, POSITION, Position, Stop, U64, WarpOp,
 };
 use crate::ptx::program::Program;
 use crate::ptx::sites::Site;
@@ -131,6 +131,7 @@ impl Simt {
         }
         warp.ends_on_return = first.ends_on_return;
         warp.lacks_frames = false;
+        warp.is_lockstep = program.code(variant).mode == LaneMode::Lockstep;
         warp.begin_stay(call, from.warp, first.issues);
         true
     }
@@ -170,6 +171,7 @@ impl Simt {
             lanes: lanes.active,
         });
         (warp.ends_on_return, warp.lacks_frames) = (first.ends_on_return, depth == 0);
+        warp.is_lockstep = program.code(variant).mode == LaneMode::Lockstep;
         warp.begin_stay(call, lanes, first.issues);
         true
     }
@@ -222,8 +224,8 @@ impl SimtWarp {
     }
 
     /// Writes as much of lane 0's frames as it needs for a [uniform
-    /// call](super::SimtExit::UniformCall). The warp stays here until that call returns.
-    pub(in crate::ptx) fn park(&mut self, to: &mut LaneFrames) {
+    /// call](super::SimtExit::UniformCall), and returns the call. The warp stays here until that ends.
+    pub(in crate::ptx) fn park(&mut self, to: &mut LaneFrames) -> Call {
         let mut caller_depth = None;
         let first_lane = |call: &Activation| Group {
             rank: call.last_stop,
@@ -235,7 +237,11 @@ impl SimtWarp {
         }
         let call = self.top();
         call.scatter_slots(call.code.registers..Slot::MAX, first_lane(call), to);
+        let (Stop::WarpSync(WarpOp::UniformCall(callee)), _) = call.stop_at(call.last_stop) else {
+            unreachable!("a warp is parked only at a uniform call")
+        };
         self.is_parked = true;
+        callee
     }
 }
 

@@ -216,6 +216,30 @@ fn linear_value() -> impl Strategy<Value = String> {
         .prop_map(|(form, to, stride, base)| format!("{form}{to},%r15,{stride},{base};"))
 }
 
+/// Operations on the bits of a linear value that moves on from trip to trip, so that their results have
+/// a formula in some trips and none in others. They are added up in `%R0`.
+fn bits_of_linear_value() -> impl Strategy<Value = String> {
+    let operations = select(&["or.b", "xor.b", "and.b", "shr.u", "shr.s"][..]);
+    let constants = select(&["1", "5", "8", "31", "32", "64", "255", "-32", "-1"][..]);
+    let strides = select(&["1", "1", "-1", "4", "6", "0x400", "0x8000000"][..]);
+    let drifts = select(&["0", "1", "32", "-4", "0x20000000"][..]);
+    let widths = select(&[("16", "%h1"), ("32", "%r1"), ("64", "%R1")][..]);
+    let parts = (
+        operations,
+        constants,
+        strides,
+        drifts,
+        widths,
+        select(INTEGERS),
+    );
+    parts.prop_map(|(operation, constant, stride, drift, (bits, value), base)| {
+        format!(
+            "mad.wide.s32 %R2,%r14,{drift},{base}; mad.wide.s32 %R2,%r15,{stride},%R2; cvt.u{bits}.u64 {value},%R2;
+            {operation}{bits} {value},{value},{constant}; cvt.u64.u{bits} %R2,{value}; mad.lo.u64 %R0,%R0,3,%R2;"
+        )
+    })
+}
+
 /// An access to the lane's own element of an array, or to its local memory.
 fn own_access() -> impl Strategy<Value = String> {
     let types = select(&[("s16", 2), ("u32", 4), ("f32", 4), ("u64", 8), ("f64", 8)][..]);
@@ -424,15 +448,8 @@ fn loop_case() -> impl Strategy<Value = KernelCase> {
 }
 
 /// One kernel whose threads share nothing: as the lanes of a warp, and as teams of one lane.
-fn warp_and_teams() -> impl Strategy<Value = [KernelCase; 2]> {
-    let parts = (
-        statements(
-            2,
-            prop_oneof![8 => private_statement(), 1 => vector_loop()].boxed(),
-        ),
-        8..=32_u32,
-        any::<u64>(),
-    );
+fn warp_and_teams(body: impl Strategy<Value = String>) -> impl Strategy<Value = [KernelCase; 2]> {
+    let parts = (body, 8..=32_u32, any::<u64>());
     parts.prop_map(|(body, threads, seed)| {
         // The second trip finds its registers as the first has left them, in other forms.
         let body = format!(
@@ -522,6 +539,20 @@ fn agree(case: &KernelCase) -> Result<(), TestCaseError> {
     }
 }
 
+fn private_statements() -> impl Strategy<Value = String> {
+    let statement = prop_oneof![8 => private_statement(), 1 => vector_loop()];
+    statements(2, statement.boxed())
+}
+
+fn agree_together_and_apart([warp, teams]: &[KernelCase; 2]) -> Result<(), TestCaseError> {
+    let together = warp.run().unwrap();
+    let apart = teams.run_on(Engine::Interpreter).unwrap();
+    prop_assert!(together.data == apart.data, "{}", warp.objects[0]);
+    let counts = |work: Work| (work.instructions, work.flops_f32, work.flops_f64);
+    prop_assert_eq!(counts(together.work), counts(apart.work));
+    Ok(())
+}
+
 proptest! {
     #![proptest_config(seeded(50))]
 
@@ -550,11 +581,13 @@ proptest! {
     }
 
     #[test]
-    fn the_engines_agree_on_lanes_together_and_apart([warp, teams] in warp_and_teams()) {
-        let (together, apart) = (warp.run().unwrap(), teams.run_on(Engine::Interpreter).unwrap());
-        prop_assert!(together.data == apart.data, "{}", warp.objects[0]);
-        let counts = |work: Work| (work.instructions, work.flops_f32, work.flops_f64);
-        prop_assert_eq!(counts(together.work), counts(apart.work));
+    fn the_engines_agree_on_lanes_together_and_apart(cases in warp_and_teams(private_statements())) {
+        agree_together_and_apart(&cases)?;
+    }
+
+    #[test]
+    fn the_engines_agree_on_the_bits_of_linear_values(cases in warp_and_teams(bits_of_linear_value())) {
+        agree_together_and_apart(&cases)?;
     }
 
     #[test]

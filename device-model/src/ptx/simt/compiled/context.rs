@@ -132,6 +132,7 @@ impl Context<'_, '_> {
         let registers = unsafe { &mut *self.registers };
         let (segment, code) = (&self.segments[index as usize], self.code);
         let block = &code.blocks[segment.rank as usize];
+        self.observations.interpreted += segment.steps.len() as u64;
         for &slot in &segment.written {
             describe(&mut registers[slot as usize], Form::Varying, lanes);
         }
@@ -161,7 +162,7 @@ impl Context<'_, '_> {
         for &(slot, form) in segment.untouched.iter() {
             describe(&mut registers[slot as usize], form, lanes);
         }
-        self.observations.interpreted += block.steps.len() as u64;
+        self.observations.interpreted += rest.len() as u64;
         match self.run_steps(registers, rest, lanes) {
             true => Status::AtEndDescribed,
             false => Status::Faulted,

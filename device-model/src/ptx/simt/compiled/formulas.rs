@@ -14,14 +14,18 @@ use super::operands::{Operand, Source};
 use super::plan::Method;
 use super::segments::Segment;
 use super::translate::Translator;
-use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U64};
+use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{compute, reinterpret};
 use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::observations::{Form, Forms};
 use crate::ptx::simt::registers::Slot;
-use crate::ptx::simt::step::{Kind, Step};
+use crate::ptx::simt::step::{BitCondition, Kind, Step};
 use crate::ptx::warp::LANES;
+
+fn bit_condition(step: &Step, operation: Operation, from: [Operand; 3]) -> Option<BitCondition> {
+    BitCondition::of(operation, step.ty, [from[0].stride(), from[1].stride()])
+}
 
 impl Translator<'_, '_> {
     /// Emits a segment's steps. Returns whether any goes to `fallback` when a check fails.
@@ -60,6 +64,7 @@ impl Translator<'_, '_> {
             has_checks |= match (method, &step.kind) {
                 (Method::Formula(stride), &Kind::Compute(operation)) => {
                     stride != 0 && step.widens(operation, &code.types)
+                        || bit_condition(step, operation, from).is_some()
                 }
                 _ => !matches!(method, Method::EachLane | Method::Countdown(_)),
             };
@@ -128,7 +133,8 @@ impl Translator<'_, '_> {
         )
     }
 
-    /// The base of a step's result. A value that is widened must not wrap around among the lanes.
+    /// The base of a step's result. A value that is widened must not wrap around among the lanes, and
+    /// an operation on bits must meet its condition.
     fn formula(
         &mut self,
         step: &Step,
@@ -138,8 +144,16 @@ impl Translator<'_, '_> {
         fallback: ir::Block,
     ) -> Value {
         let types = &self.plan.code.types;
-        if stride == 0 || !step.widens(operation, types) {
+        let condition = bit_condition(step, operation, from);
+        if let Some(condition) = condition {
+            let violation = self.violation(condition, step.ty, from);
+            self.b.branch_if(violation, fallback);
+        } else if stride == 0 || !step.widens(operation, types) {
             return self.result_at(step, operation, from, None);
+        }
+        if stride == 0 {
+            let [first, _] = self.end_lanes();
+            return self.result_at(step, operation, from, Some(first));
         }
         let [by_first, by_last] = self.end_lanes().map(|lane| {
             let result = self.result_at(step, operation, from, Some(lane));
@@ -147,9 +161,40 @@ impl Translator<'_, '_> {
             let distance = reinterpret(self.b, distance, U64, types[step.to as usize]);
             self.b.ins().isub(result, distance)
         });
-        let wraps = self.b.ins().icmp(IntCC::NotEqual, by_first, by_last);
-        self.b.branch_if(wraps, fallback);
+        if step.widens(operation, types) {
+            let wraps = self.b.ins().icmp(IntCC::NotEqual, by_first, by_last);
+            self.b.branch_if(wraps, fallback);
+        }
         by_first
+    }
+
+    /// A value that is zero where [`BitCondition::holds`] is true.
+    fn violation(&mut self, condition: BitCondition, ty: Type, [a, b, _]: [Operand; 3]) -> Value {
+        let [varying, uniform] = if b.stride() == 0 { [a, b] } else { [b, a] };
+        let bits = Type::Bits(ty.bits());
+        let [first, last] = self
+            .end_lanes()
+            .map(|lane| self.value_at(varying, bits, Some(lane)));
+        let changed = self.b.ins().bxor(first, last);
+        let changed = reinterpret(self.b, changed, bits, U64);
+        if condition == BitCondition::ShiftedOut {
+            let amount = self.value_at(uniform, U32, None);
+            let highest = self.b.ins().iconst(I32, i64::from(ty.bits()) - 1);
+            let amount = self.b.ins().umin(amount, highest);
+            return self.b.ins().ushr(changed, amount);
+        }
+        // With one lane nothing has changed, and the shift below would be by 64.
+        let (leading, all) = (self.b.ins().clz(changed), self.b.word(-1));
+        let up_to_highest = self.b.ins().ushr(all, leading);
+        let up_to_highest = self.b.ins().select(changed, up_to_highest, changed);
+        let from_lowest = BitCondition::bits_from(varying.stride());
+        let differing = self.b.ins().band_imm_s(up_to_highest, from_lowest as i64);
+        let uniform = self.value_at(uniform, bits, None);
+        let uniform = reinterpret(self.b, uniform, bits, U64);
+        match condition {
+            BitCondition::Set => self.b.ins().band_not(differing, uniform),
+            _ => self.b.ins().band(differing, uniform),
+        }
     }
 
     /// The lanes for which the order of two formulas is among `outcomes`. Neither may wrap around.

@@ -82,6 +82,9 @@ struct MachineCode {
     /// The [`WarpMemory::is_observed`] for which the code was compiled.
     is_observed: bool,
     blocks: Vec<CompiledBlock>,
+    /// The [`CompiledBlock::at_start`] of each block, which a call that has paused may still need
+    /// when the function has been compiled again.
+    forms: Arc<[FormList]>,
     segments: Vec<Segment>,
     /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
     waiting_places: Vec<Rank>,
@@ -137,15 +140,12 @@ impl Compiler {
         memory: &WarpMemory,
     ) {
         let is_observed = memory.is_observed;
-        if function
-            .latest
-            .take_if(|latest| latest.is_observed != is_observed)
-            .is_some()
-        {
+        if (function.latest.as_ref()).is_some_and(|latest| latest.is_observed != is_observed) {
+            function.latest = None;
             observations.has_news = true;
         }
-        let cost = (observations.visited_steps + OVERHEAD) * self.cost_of_compiling + 1;
-        if observations.has_news && observations.interpreted >> function.versions >= cost {
+        let cost = || (observations.visited_steps + OVERHEAD) * self.cost_of_compiling + 1;
+        if observations.has_news && observations.interpreted >> function.versions >= cost() {
             (observations.has_news, observations.interpreted) = (false, 0);
             function.versions = (function.versions + 1).min(u64::BITS - 1);
             function.latest = self.compile(Plan::new(code, observations, memory), is_observed);
@@ -173,6 +173,7 @@ impl Compiler {
         Some(MachineCode {
             address,
             is_observed,
+            forms: blocks.iter().map(|block| block.at_start.clone()).collect(),
             blocks,
             segments,
             waiting_places,
@@ -182,15 +183,16 @@ impl Compiler {
 }
 
 impl Activation {
-    /// Readies the registers for compiled code that expects `lanes` to have `forms`, if that can be done.
+    /// Readies the registers of `group` for compiled code that starts its blocks with `forms`, if that can
+    /// be done.
     #[inline]
-    fn conform(&mut self, forms: &FormList, lanes: u32) -> bool {
-        let is_as_left =
-            |(left, known): &(u32, FormList)| *left == lanes && Arc::ptr_eq(known, forms);
-        if self.undescribed.take_if(|it| is_as_left(it)).is_some() {
+    fn conform(&mut self, forms: &Arc<[FormList]>, group: Group) -> bool {
+        if self.undescribed == Some(group) && Arc::ptr_eq(&self.compiled_forms, forms) {
+            self.undescribed = None;
             return true;
         }
         self.describe_registers();
+        let (forms, lanes) = (&forms[group.rank as usize], group.lanes);
         let sets = [lanes, self.lanes & !lanes];
         if !conform(&mut self.registers, &self.code.types, forms, sets) {
             return false;
@@ -230,7 +232,7 @@ impl CompiledFunction {
         let Some(compiled) = self.latest.as_mut().filter(may_enter) else {
             return Ok(Progress::None);
         };
-        if !call.conform(&compiled.blocks[group.rank as usize].at_start, lanes) {
+        if !call.conform(&compiled.forms, *group) {
             return Ok(Progress::Declined);
         }
         let memory = &mut *warp_memory.memory;
@@ -303,7 +305,13 @@ impl CompiledFunction {
                     describe(call.field(field), Form::UNIFORM, group.lanes);
                 }
             }
-            call.undescribed = Some((group.lanes, compiled.blocks[next as usize].at_start.clone()));
+            call.undescribed = Some(Group {
+                rank: next,
+                ..*group
+            });
+            if !Arc::ptr_eq(&call.compiled_forms, &compiled.forms) {
+                call.compiled_forms = compiled.forms.clone();
+            }
             return Ok(Progress::ToPause);
         }
         let block = &compiled.blocks[group.rank as usize];

@@ -298,10 +298,9 @@ impl<'a> Plan<'a> {
             let bounds = self.bounds_of(step, operation, forms);
             return bounds.map_or(Method::EachLane, Method::Countdown);
         };
+        let is_irregular = self.observations.steps[step.number].irregular;
         match step.stride_of_result(operation, [a, b, c], &self.code.types) {
-            Some(stride) if stride == 0 || !self.observations.steps[step.number].irregular => {
-                Method::Formula(stride)
-            }
+            Some(stride) if a.stride | b.stride == 0 || !is_irregular => Method::Formula(stride),
             _ if self.can_cross(step, operation, [a.stride, b.stride]) => Method::Crossing,
             _ => Method::EachLane,
         }
