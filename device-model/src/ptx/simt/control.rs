@@ -184,10 +184,14 @@ impl<'a> Run<'a> {
             return false;
         };
         call.describe_registers();
-        has_own_streams(self.program.code(variant), block, |lane, slot| {
+        let has_streams = has_own_streams(self.program.code(variant), block, |lane, slot| {
             call.registers[slot as usize]
                 .value(call.code.types[slot as usize], [first, second][lane])
-        })
+        });
+        if has_streams {
+            self.warp.pace.found_streams();
+        }
+        has_streams
     }
 
     /// Takes over the result of a barrier or a uniform call, which is the same for all lanes.

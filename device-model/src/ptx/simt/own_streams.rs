@@ -28,7 +28,8 @@ pub(super) fn has_own_streams(
     apart > 0 && 2 * apart >= first.len()
 }
 
-/// The global addresses of a lane's next trip, unless they or its way depend on what it loads.
+/// The global addresses of a lane's next trip, as far as they and its way do not depend on what it loads.
+/// `None` unless the lane stands at a back edge, or if the trip is long or has a stop.
 fn addresses_of_trip(
     code: &FunctionCode,
     latch: BlockId,
@@ -65,8 +66,9 @@ fn addresses_of_trip(
                     }
                 }
                 Op::Load { at, .. } | Op::Store { at, .. } => {
-                    let address = read(&written, at.base)?.wrapping_add_signed(at.offset);
-                    addresses.extend((!is_local(address)).then_some(address));
+                    let base = read(&written, at.base);
+                    let address = base.map(|base| base.wrapping_add_signed(at.offset));
+                    addresses.extend(address.filter(|&address| !is_local(address)));
                 }
                 _ => {}
             }
@@ -77,9 +79,10 @@ fn addresses_of_trip(
         id = match block.end {
             _ if id == latch => return Some(addresses),
             Terminator::Jump(next) => next,
-            Terminator::Branch(predicate, ways) => {
-                ways[usize::from(read(&written, Input::Register(predicate))? & 1 == 0)]
-            }
+            Terminator::Branch(predicate, ways) => match read(&written, Input::Register(predicate)) {
+                Some(holds) => ways[usize::from(holds & 1 == 0)],
+                None => return Some(addresses),
+            },
             _ => return None,
         };
     }

@@ -90,6 +90,13 @@ impl Pace {
         self.turns_of_stay.is_power_of_two()
     }
 
+    /// Notes that a look has found such streams. If that was the first, the stay has saved nothing.
+    pub(super) fn found_streams(&mut self) {
+        if self.turns_of_stay == 1 {
+            self.savings_of_stay = 0;
+        }
+    }
+
     /// Whether the warp has used up its quantum. If so, the next begins.
     pub(super) fn renews_quantum(&mut self) -> bool {
         let is_used_up = self.issues >= QUANTUM;
