@@ -79,7 +79,8 @@ fn addresses_of_trip(
         id = match block.end {
             _ if id == latch => return Some(addresses),
             Terminator::Jump(next) => next,
-            Terminator::Branch(predicate, ways) => match read(&written, Input::Register(predicate)) {
+            Terminator::Branch(predicate, ways) => match read(&written, Input::Register(predicate))
+            {
                 Some(holds) => ways[usize::from(holds & 1 == 0)],
                 None => return Some(addresses),
             },

@@ -157,6 +157,11 @@ impl Step {
             .then(|| narrowed(narrowest, stride))
     }
 
+    /// See [`Address::may_overhang`].
+    pub(super) fn may_overhang(&self) -> bool {
+        matches!(self.kind, Kind::Load(at) | Kind::Store(at) if at.may_overhang)
+    }
+
     /// Whether the result of `operation` is extended to more bits than it was computed in.
     pub(super) fn widens(&self, operation: Operation, types: &[Type]) -> bool {
         let computed = self.ty.bits().min(operation.result_type(self.ty).bits());

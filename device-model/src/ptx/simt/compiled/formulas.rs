@@ -40,11 +40,18 @@ impl Translator<'_, '_> {
             ..LaneLoop::default()
         };
         let mut has_checks = false;
-        for (step, &method) in code.blocks[segment.rank as usize]
-            .steps_in(&segment.steps)
+        let steps = code.blocks[segment.rank as usize].steps_in(&segment.steps);
+        let parts = steps
             .iter()
             .zip(&segment.methods)
-        {
+            .flat_map(|(step, &method)| {
+                let parts = match &step.kind {
+                    Kind::Atomic(parts) => parts,
+                    _ => std::slice::from_ref(step),
+                };
+                parts.iter().map(move |part| (part, method))
+            });
+        for (step, method) in parts {
             let from = step.from.map(|slot| {
                 operands
                     .get(&slot)
@@ -79,7 +86,7 @@ impl Translator<'_, '_> {
                 (Method::Countdown(_), &Kind::Compute(Operation::Compare(outcomes))) => {
                     Some(Source::Lanes(self.countdown(step, outcomes, from)))
                 }
-                (Method::EachLane | Method::Scattered, _) => defer(None),
+                (Method::EachLane | Method::Scattered | Method::Atomic, _) => defer(None),
                 (Method::Adjacent, _) => defer(Some(self.check_adjacent(step, from[0], fallback))),
                 _ => self
                     .access_once(step, method, from, fallback)

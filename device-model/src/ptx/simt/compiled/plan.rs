@@ -37,6 +37,8 @@ pub(super) enum Method {
     Adjacent,
     /// A check and an access for each lane, in a loop over them.
     Scattered,
+    /// All parts of an atomic operation for each lane, in a loop over them that does nothing else.
+    Atomic,
     /// One access to a [private word](crate::ptx::simt::private) whose copies lie so far apart.
     Private(u64),
     /// A shuffle in which all lanes name the same source.
@@ -268,8 +270,10 @@ impl<'a> Plan<'a> {
         let seen = self.observations.steps[step.number];
         match &step.kind {
             &Kind::Compute(operation) => self.computation(step, operation, forms),
-            Kind::Load(at) | Kind::Store(at) => match first {
-                _ if self.is_observed || at.may_overhang || seen.irregular => Method::Interpreted,
+            Kind::Load(_) | Kind::Store(_) => match first {
+                _ if self.is_observed || step.may_overhang() || seen.irregular => {
+                    Method::Interpreted
+                }
                 Form::Affine(stride) if seen.private && second == Form::UNIFORM => {
                     Method::Private(stride)
                 }
@@ -281,6 +285,9 @@ impl<'a> Plan<'a> {
             Kind::Shuffle(None, _) if first == Form::UNIFORM => Method::Broadcast,
             Kind::Shuffle(Some(Operation::Xor | Operation::Add), _) if first == Form::UNIFORM => {
                 Method::Shift
+            }
+            Kind::Atomic(parts) if !self.is_observed && !parts.iter().any(Step::may_overhang) => {
+                Method::Atomic
             }
             Kind::Atomic(_) | Kind::Shuffle(..) | Kind::Vote => Method::Interpreted,
         }

@@ -49,6 +49,13 @@ pub(super) fn list(plan: &Plan, forms: &Forms, live: &FixedBitSet) -> FormList {
     slots.map(|slot| (slot, plan.form(forms, slot))).collect()
 }
 
+impl Method {
+    /// Whether a step with this method is a segment of its own.
+    fn stands_alone(self) -> bool {
+        matches!(self, Self::Interpreted | Self::Atomic)
+    }
+}
+
 /// What the steps of the segment that is being formed rule out.
 #[derive(Default)]
 struct Contents {
@@ -63,7 +70,7 @@ struct Contents {
 impl Contents {
     fn admits(&self, step: &Step, method: Method) -> bool {
         match (&step.kind, method) {
-            _ if self.is_closed || method == Method::Interpreted => false,
+            _ if self.is_closed || method.stands_alone() => false,
             (Kind::Load(_), _) => !self.has_store,
             (Kind::Store(_), Method::Common) if self.in_loop.contains(&step.from[1]) => false,
             (Kind::Store(_), _) => !self.has_load && !self.has_store_in_loop,
@@ -77,7 +84,7 @@ impl Contents {
             method,
             Method::EachLane | Method::Adjacent | Method::Scattered
         );
-        self.is_closed |= method == Method::Interpreted;
+        self.is_closed |= method.stands_alone();
         self.has_load |= matches!(step.kind, Kind::Load(_));
         self.has_store |= is_store;
         self.has_store_in_loop |= is_store && is_in_loop;
