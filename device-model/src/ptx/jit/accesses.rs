@@ -115,7 +115,11 @@ impl Translator<'_, '_> {
             let offset = self.b.ins().iadd(local, distance);
             if access == Access::Write {
                 let context = self.b.word(self.environment.context);
-                note_local_store(self.b, context, distance);
+                note_local_store(
+                    self.b,
+                    (context, offset_of!(JitContext, local_stores)),
+                    distance,
+                );
             }
             self.b.ins().jump(found, &[offset.into()]);
         } else {

@@ -18,7 +18,7 @@ use super::backend::{Backend, BuilderExt, signature};
 use super::context::{ACCESS_LOG_CAPACITY, JitContext, Sizes};
 use super::descriptor::AccessDescriptor;
 use crate::memory::lines::{COLD, ENTRY, LINE};
-use crate::memory::{FIRST_SHARED, LOCAL};
+use crate::memory::{FIRST_SHARED, LOCAL, LocalExtent};
 use crate::ptx::code::LOCAL_WINDOW;
 use crate::ptx::warp::{LANES, Lane, Warp};
 
@@ -157,11 +157,15 @@ pub(in crate::ptx) fn start_in_replica(
     b.ins().select(is_own, own, shared)
 }
 
-/// Widens the context's extent of stores to local memory by one at `offset`.
-pub(super) fn note_local_store(b: &mut FunctionBuilder, context: Value, offset: Value) {
+/// Widens the [`LocalExtent`] at an offset from `context` by a store to `offset` in local memory.
+pub(in crate::ptx) fn note_local_store(
+    b: &mut FunctionBuilder,
+    (context, extent): (Value, usize),
+    offset: Value,
+) {
     let [lowest, highest] = [
-        offset_of!(JitContext, local_stores.lowest),
-        offset_of!(JitContext, local_stores.highest),
+        extent + offset_of!(LocalExtent, lowest),
+        extent + offset_of!(LocalExtent, highest),
     ];
     let [low, high] = [lowest, highest].map(|field| b.get(I64, context, field));
     let [low, high] = [b.ins().umin(low, offset), b.ins().umax(high, offset)];
@@ -233,7 +237,7 @@ fn locate(
     let beyond = b.ins().band_imm_s(local, -(LOCAL as i64));
     b.branch_if(beyond, otherwise);
     // A load need not be noted, but that does no harm.
-    note_local_store(b, context, local);
+    note_local_store(b, (context, offset_of!(JitContext, local_stores)), local);
     let warp = b.get(I64, context, offset_of!(JitContext, warp));
     let sweep = b.get(I32, warp, offset_of!(Warp, sweep));
     let lane = first_lane(b, warp, sweep);

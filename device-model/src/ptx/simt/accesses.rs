@@ -58,7 +58,7 @@ impl Execution<'_> {
         if let Some(addresses) = formula.filter(|_| !memory.is_lane_by_lane) {
             if let Some(held) = memory.private_word(addresses, size, lanes, Access::Read) {
                 self.set_uniform(step.to, extend(step.ty, held.value));
-                return Ok(Seen::of_private_access(true));
+                return Ok(Seen::PRIVATE);
             }
             if let Some(offset) = memory.check_together(addresses, size, lanes, Access::Read) {
                 if memory.is_observed {
@@ -72,7 +72,7 @@ impl Execution<'_> {
         let to = &mut self.registers[step.to as usize];
         memory.load_each(step.ty, at, &addresses, lanes, &mut to.words)?;
         to.affine &= !lanes;
-        let seen = Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]);
+        let seen = Seen::of_separate_accesses(addresses[ends_of(lanes)[0]], is_private);
         if formula.is_none() {
             return Ok(seen);
         }
@@ -80,10 +80,9 @@ impl Execution<'_> {
         if let Some(value) = value {
             self.set_uniform(step.to, value);
         }
-        Ok(if is_private {
-            Seen::of_private_access(value.is_some())
-        } else {
-            seen
+        Ok(match value {
+            Some(_) if is_private => Seen::PRIVATE,
+            _ => seen,
         })
     }
 
@@ -118,7 +117,7 @@ impl Execution<'_> {
                 && let Some(held) = memory.private_word(addresses, size, lanes, Access::Write)
             {
                 (held.value, held.is_newer) = (value, true);
-                return Ok(Seen::of_private_access(true));
+                return Ok(Seen::PRIVATE);
             }
             // Whether a store is silent depends on those of other lanes to the same address.
             let stride = addresses.stride as usize;
@@ -162,9 +161,9 @@ impl Execution<'_> {
             let offset = memory.locate(step.ty, at, addresses[lane], lane, Some(word))?;
             memory.memory.write(offset, size, word);
         }
-        Ok(match is_private {
-            true => Seen::of_private_access(value.is_some()),
-            false => Seen::of_separate_accesses(addresses[ends_of(lanes)[0]]),
+        Ok(match value {
+            Some(_) => Seen::PRIVATE,
+            None => Seen::of_separate_accesses(addresses[ends_of(lanes)[0]], is_private),
         })
     }
 

@@ -108,7 +108,7 @@ impl Simt {
         state.work.flops_f64 += counts.flops_f64;
         std::mem::swap(&mut self.spare_private, &mut warp.private);
         if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier)) {
-            self.instructions = warp.hand_over_counts(state.warp);
+            warp.hand_over_counts(state.warp, &mut self.instructions);
         }
         exit
     }

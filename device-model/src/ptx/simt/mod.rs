@@ -191,13 +191,14 @@ impl SimtWarp {
         self.result = Some(result);
     }
 
-    /// Brings the lanes' counts of instructions up to date, and returns what that has added to each.
-    pub(super) fn hand_over_counts(&mut self, warp: &mut Warp) -> [u64; LANES] {
-        let added = self.instructions.take();
-        for (lane, instructions) in warp.lanes.iter_mut().zip(added) {
+    /// Brings the lanes' counts of instructions up to date, and notes what that has `added` to each.
+    pub(super) fn hand_over_counts(&mut self, warp: &mut Warp, added: &mut [u64; LANES]) {
+        for ((instructions, lane), added) in
+            self.instructions.drain().zip(&mut warp.lanes).zip(added)
+        {
             lane.instructions += instructions;
+            *added = instructions;
         }
-        added
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.

@@ -62,23 +62,26 @@ pub(super) fn widen(forms: &mut Forms, slot: Slot, form: Form) -> bool {
 pub(super) struct Seen {
     /// The step has accessed a [private word](super::private) that was the same in all lanes.
     pub(super) private: bool,
-    /// Private words have differed between lanes, or a result has lacked the formula that it might have had.
+    /// Each lane has made an access of its own to its local memory.
+    pub(super) local: bool,
+    /// The elements of a per-lane array have differed between lanes, or a result has lacked the formula that it might have had.
     pub(super) irregular: bool,
 }
 
 impl Seen {
-    /// Each lane has made an access of its own, the first at `addr`.
-    pub(super) fn of_separate_accesses(addr: u64) -> Self {
+    pub(super) const PRIVATE: Self = Self {
+        private: true,
+        local: false,
+        irregular: false,
+    };
+
+    /// Each lane has made an access of its own, the first at `addr`. `is_private` says whether that was to
+    /// the lanes' copies of one word.
+    pub(super) fn of_separate_accesses(addr: u64, is_private: bool) -> Self {
         Self {
             private: false,
-            irregular: is_local(addr),
-        }
-    }
-
-    pub(super) fn of_private_access(is_uniform: bool) -> Self {
-        Self {
-            private: is_uniform,
-            irregular: !is_uniform,
+            local: is_local(addr),
+            irregular: is_private && !is_local(addr),
         }
     }
 }
@@ -152,9 +155,12 @@ impl Observations {
     #[inline]
     pub(super) fn note_step(&mut self, number: usize, seen: Seen) {
         let known = &mut self.steps[number];
-        self.has_news |= seen.private & !known.private | seen.irregular & !known.irregular;
-        known.private |= seen.private;
-        known.irregular |= seen.irregular;
+        let all = Seen {
+            private: known.private | seen.private,
+            local: known.local | seen.local,
+            irregular: known.irregular | seen.irregular,
+        };
+        self.has_news |= std::mem::replace(known, all) != all;
     }
 
     pub(super) fn note_parting(&mut self, rank: Rank) {

@@ -144,7 +144,7 @@ pub(super) struct PrivateWords {
     /// Those for local memory, and then two for per-lane arrays. No two overlap.
     pub(super) entries: [PrivateWord; LOCAL_ENTRIES + 2],
     /// The entries that are not empty, as a bit for each.
-    used: u32,
+    pub(super) used: u32,
 }
 
 /// The entry for the per-lane array whose elements have `size` bytes.

@@ -165,8 +165,12 @@ impl Register {
     /// Has `lanes` keep their values as words.
     #[inline]
     pub(super) fn expand(&mut self, lanes: u32) {
-        for lane in lanes_in(lanes & self.affine) {
-            self.words[lane] = self.formula.at(lane);
+        if lanes & self.affine == u32::MAX {
+            self.words = std::array::from_fn(|lane| self.formula.at(lane));
+        } else {
+            for lane in lanes_in(lanes & self.affine) {
+                self.words[lane] = self.formula.at(lane);
+            }
         }
         self.affine &= !lanes;
     }
@@ -215,6 +219,10 @@ impl Register {
     pub(super) fn copy_from(&mut self, from: &Self, [lanes, others]: [u32; 2]) {
         match from.affine(lanes) {
             Some(formula) => self.set_affine([lanes, others], formula),
+            None if others == 0 && from.affine & lanes == 0 => {
+                self.words = from.words;
+                self.affine &= !lanes;
+            }
             None => {
                 lanes_in(lanes).for_each(|lane| self.words[lane] = from.word(lane));
                 self.affine &= !lanes;

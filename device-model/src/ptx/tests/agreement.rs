@@ -544,6 +544,19 @@ fn private_statements() -> impl Strategy<Value = String> {
     statements(2, statement.boxed())
 }
 
+/// Loads and stores of an array in local memory, whose indices and values are common to the lanes or not.
+fn local_accesses() -> impl Strategy<Value = String> {
+    let values = || select(&["5", "%r14", "%r15", "%r1"][..]);
+    let access = (values(), values(), any::<bool>()).prop_map(|(index, value, stores)| {
+        let access = match stores {
+            true => format!("st.u32 [%R7],{value};"),
+            false => "ld.u32 %r2,[%R7]; mad.lo.u32 %r0,%r0,7,%r2;".to_owned(),
+        };
+        format!("and.b32 %r7,{index},3; mad.wide.u32 %R7,%r7,4,%R15; {access}")
+    });
+    prop::collection::vec(access, 2..8).prop_map(|accesses| accesses.concat())
+}
+
 fn agree_together_and_apart([warp, teams]: &[KernelCase; 2]) -> Result<(), TestCaseError> {
     let together = warp.run().unwrap();
     let apart = teams.run_on(Engine::Interpreter).unwrap();
@@ -587,6 +600,11 @@ proptest! {
 
     #[test]
     fn the_engines_agree_on_the_bits_of_linear_values(cases in warp_and_teams(bits_of_linear_value())) {
+        agree_together_and_apart(&cases)?;
+    }
+
+    #[test]
+    fn the_engines_agree_on_arrays_in_local_memory(cases in warp_and_teams(local_accesses())) {
         agree_together_and_apart(&cases)?;
     }
 

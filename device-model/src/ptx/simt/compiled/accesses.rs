@@ -250,7 +250,7 @@ impl Translator<'_, '_> {
     }
 
     /// The host's pointer for an offset in the memory.
-    fn pointer(&mut self, offset: Value) -> Value {
+    pub(super) fn pointer(&mut self, offset: Value) -> Value {
         let mut start = self.check_value(Field::Region);
         if self.plan.is_replica {
             let shared = self.check_value(Field::Shared);
@@ -284,16 +284,8 @@ impl Translator<'_, '_> {
         offset
     }
 
-    /// Checks and counts the access of one `lane`, and returns the host's pointer. After a fault the
-    /// code goes to `fallback` with the lanes that are left.
-    pub(super) fn check_lane(
-        &mut self,
-        step: &Step,
-        addr: Value,
-        lane: Value,
-        fallback: ir::Block,
-    ) -> Value {
-        let paths = self.new_paths();
+    /// Passes and counts one lane's access to a line that is wholly allocated.
+    fn check_global(&mut self, step: &Step, addr: Value, paths: Paths) {
         let offset = self.offset_in_table(step, addr, 0, paths.slow);
         let [table, epoch] = [Field::Table, Field::Epoch].map(|field| self.check_value(field));
         let entry = entry_of(self.b, table, offset);
@@ -319,6 +311,22 @@ impl Translator<'_, '_> {
         self.b.switch_to_block(counted);
         let pointer = self.pointer(offset);
         self.b.ins().jump(paths.found, &[pointer.into()]);
+    }
+
+    /// Checks and counts the access of one `lane`, and returns the host's pointer. After a fault the
+    /// code goes to `fallback` with the lanes that are left.
+    pub(super) fn check_lane(
+        &mut self,
+        step: &Step,
+        (addr, seems_local): (Value, bool),
+        lane: Value,
+        fallback: ir::Block,
+    ) -> Value {
+        let paths = self.new_paths();
+        match seems_local {
+            true => self.check_local(step, addr, lane, paths),
+            false => self.check_global(step, addr, paths),
+        }
 
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);

@@ -9,8 +9,9 @@ use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
 use super::segments::Segment;
+use crate::memory::{LOCAL, LocalExtent};
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
-use crate::ptx::code::PackedCounts;
+use crate::ptx::code::{LOCAL_WINDOW, PackedCounts};
 use crate::ptx::simt::arithmetic::Execution;
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::counting::LaneInstructions;
@@ -20,6 +21,7 @@ use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::sites::Site;
+use crate::ptx::warp::Lane;
 
 /// Where the running lanes stand when compiled code returns, or when a call of the interpreter does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,6 +78,9 @@ pub(super) struct Context<'a, 'm> {
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,
+    /// The warp's first [`Lane`], and the stores to local memory that the memory has not been told of.
+    pub(super) lane_states: *const Lane,
+    pub(super) local_stores: LocalExtent,
     /// See [`Memory::shared_start`](crate::memory::Memory::shared_start).
     pub(super) shared: *mut u8,
     /// The arguments of [`check_lane`](Self::check_lane): the address, the lane, and twice the size
@@ -225,6 +230,21 @@ impl Context<'_, '_> {
         let (addresses, access) = (Affine { base, stride }, DIRECTIONS[writes as usize]);
         let word = (self.memory).private_word(addresses, size as usize, lanes, access);
         word.map_or(std::ptr::null_mut(), std::ptr::from_mut)
+    }
+
+    /// Writes back and forgets the private words of local memory.
+    pub(super) extern "C" fn release_local_words(&mut self) {
+        let WarpMemory {
+            memory,
+            lanes,
+            private,
+            ..
+        } = self.memory;
+        private.release_between(
+            [LOCAL_WINDOW, LOCAL_WINDOW + LOCAL as u64 - 1],
+            memory,
+            lanes,
+        );
     }
 
     /// Checks and counts the access in `lane_access`. The result is the host's pointer, or null.

@@ -65,6 +65,7 @@ impl Translator<'_, '_> {
                     from,
                     ty,
                     pointer,
+                    seems_local: method == Method::Local,
                 });
                 Some(Source::Result(lane_loop.steps.len() - 1))
             };
@@ -86,7 +87,9 @@ impl Translator<'_, '_> {
                 (Method::Countdown(_), &Kind::Compute(Operation::Compare(outcomes))) => {
                     Some(Source::Lanes(self.countdown(step, outcomes, from)))
                 }
-                (Method::EachLane | Method::Scattered | Method::Atomic, _) => defer(None),
+                (Method::EachLane | Method::Scattered | Method::Local | Method::Atomic, _) => {
+                    defer(None)
+                }
                 (Method::Adjacent, _) => defer(Some(self.check_adjacent(step, from[0], fallback))),
                 _ => self
                     .access_once(step, method, from, fallback)
@@ -106,6 +109,9 @@ impl Translator<'_, '_> {
         let is_in_loop =
             |(_, operand): &(Slot, Operand)| matches!(operand.source, Source::Result(_));
         lane_loop.outputs = outputs.iter().copied().filter(is_in_loop).collect();
+        if segment.methods.contains(&Method::Local) {
+            self.release_local_words();
+        }
         self.lane_loop(&lane_loop, lanes);
         for (slot, operand) in outputs {
             match (operand.source, operand.ty) {

@@ -23,6 +23,8 @@ pub(super) struct LaneStep<'a> {
     pub(super) ty: Type,
     /// For an access to adjacent elements that have been checked, the host's pointer to lane 0's element.
     pub(super) pointer: Option<Value>,
+    /// Whether this is an access that is likely to be to local memory.
+    pub(super) seems_local: bool,
 }
 
 #[derive(Default)]
@@ -176,6 +178,7 @@ impl Translator<'_, '_> {
             from,
             ty,
             pointer,
+            seems_local,
         } in &lane_loop.steps
         {
             let element = match (pointer, &step.kind, lane_loop.fallback) {
@@ -183,7 +186,7 @@ impl Translator<'_, '_> {
                 (None, Kind::Load(at) | Kind::Store(at), Some(fallback)) => {
                     let base = read(self, &results, from[0], U64);
                     let addr = self.b.ins().iadd_imm_s(base, at.offset);
-                    Some(self.check_lane(step, addr, lane, fallback))
+                    Some(self.check_lane(step, (addr, seems_local), lane, fallback))
                 }
                 _ => None,
             };

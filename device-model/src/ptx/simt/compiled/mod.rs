@@ -11,7 +11,7 @@
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
 //! | [`operands`] | Find a register's value within a stretch |
 //! | [`formulas`], [`countdowns`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
-//! | [`lane_loop`], [`vector_loop`] | Compile what is done for each lane |
+//! | [`lane_loop`], [`vector_loop`], [`local_memory`] | Compile what is done for each lane |
 //! | [`context`] | Lets compiled code call the interpreter |
 
 mod accesses;
@@ -20,6 +20,7 @@ mod countdowns;
 mod counting;
 mod formulas;
 mod lane_loop;
+mod local_memory;
 mod operands;
 mod plan;
 mod reductions;
@@ -39,6 +40,7 @@ use super::counting::{Counts, LaneInstructions};
 use super::observations::{Form, FormList, Observations, describe, describe_also};
 use super::registers::Register;
 use super::warp_memory::WarpMemory;
+use crate::memory::LocalExtent;
 use crate::memory::lines::LINE;
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::{LaneField, PackedCounts, Stop};
@@ -259,6 +261,8 @@ impl CompiledFunction {
             missed: [0; 2],
             lane_access: [0; 3],
             private: &raw mut *warp_memory.private,
+            lane_states: warp_memory.lanes.as_ptr(),
+            local_stores: LocalExtent::default(),
             registers,
             code: &call.code,
             segments: &compiled.segments,
@@ -277,14 +281,9 @@ impl CompiledFunction {
             )
         };
 
-        for (total, bytes) in context
-            .memory
-            .memory
-            .traffic()
-            .bytes
-            .iter_mut()
-            .zip(context.missed)
-        {
+        let memory = &mut *context.memory.memory;
+        memory.note_local_stores(context.local_stores);
+        for (total, bytes) in memory.traffic().bytes.iter_mut().zip(context.missed) {
             *total += bytes;
         }
         counts.lanes = context.ran;

@@ -37,6 +37,8 @@ pub(super) enum Method {
     Adjacent,
     /// A check and an access for each lane, in a loop over them.
     Scattered,
+    /// The same for addresses that are likely to lie in [local memory](super::local_memory).
+    Local,
     /// All parts of an atomic operation for each lane, in a loop over them that does nothing else.
     Atomic,
     /// One access to a [private word](crate::ptx::simt::private) whose copies lie so far apart.
@@ -274,6 +276,7 @@ impl<'a> Plan<'a> {
                 _ if self.is_observed || step.may_overhang() || seen.irregular => {
                     Method::Interpreted
                 }
+                _ if seen.local => Method::Local,
                 Form::Affine(stride) if seen.private && second == Form::UNIFORM => {
                     Method::Private(stride)
                 }

@@ -82,7 +82,7 @@ impl Contents {
         let is_store = matches!(step.kind, Kind::Store(_));
         let is_in_loop = matches!(
             method,
-            Method::EachLane | Method::Adjacent | Method::Scattered
+            Method::EachLane | Method::Adjacent | Method::Scattered | Method::Local
         );
         self.is_closed |= method.stands_alone();
         self.has_load |= matches!(step.kind, Kind::Load(_));

@@ -249,6 +249,7 @@ impl Translator<'_, '_> {
             from,
             ty,
             pointer,
+            ..
         } in &lane_loop.steps
         {
             let size = step.ty.size();

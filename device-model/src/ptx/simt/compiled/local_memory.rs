@@ -1,0 +1,62 @@
+//! Compiles the accesses that each lane makes to its own local memory, as to a private array.
+//!
+//! Local memory has no marks in the line table and is no traffic, so an access only has to lie within it.
+
+use std::mem::offset_of;
+
+use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::{InstBuilder, Value};
+use micsim_sim_core::Access;
+
+use super::accesses::{Paths, direction};
+use super::context::Context;
+use super::translate::Translator;
+use crate::memory::LOCAL;
+use crate::ptx::code::LOCAL_WINDOW;
+use crate::ptx::jit::backend::{BuilderExt, signature};
+use crate::ptx::jit::stubs::note_local_store;
+use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWords};
+use crate::ptx::simt::step::Step;
+use crate::ptx::warp::Lane;
+
+impl Translator<'_, '_> {
+    /// Writes back the [private words](crate::ptx::simt::private) of local memory, if any are held.
+    pub(super) fn release_local_words(&mut self) {
+        let words = self.b.get(I64, self.context, offset_of!(Context, private));
+        let used = self.b.get(I32, words, offset_of!(PrivateWords, used));
+        let held = self.b.ins().band_imm_u(used, (1 << LOCAL_ENTRIES) - 1);
+        let [release, after] = [self.b.cold_block(), self.b.create_block()];
+        self.b.ins().brif(held, release, &[], after, &[]);
+        self.b.seal_block(release);
+        self.b.switch_to_block(release);
+        let method = self
+            .b
+            .word(Context::release_local_words as *const () as i64);
+        let signature = signature(self.convention, &[I64], &[]);
+        self.b.call_at(method, signature, &[self.context]);
+        self.b.ins().jump(after, &[]);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
+    }
+
+    /// Passes an aligned access to the local memory of `lane`, whose private words have been released.
+    pub(super) fn check_local(&mut self, step: &Step, addr: Value, lane: Value, paths: Paths) {
+        let distance = (self.b.ins()).iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
+        let bad_bits = (LOCAL as u64).wrapping_neg() | (step.ty.size() - 1);
+        let outside_or_misaligned = self.b.ins().band_imm_s(distance, bad_bits as i64);
+        self.b.branch_if(outside_or_misaligned, paths.slow);
+        if direction(step) == Access::Write {
+            let extent = (self.context, offset_of!(Context, local_stores));
+            note_local_store(self.b, extent, distance);
+        }
+        let lanes = self
+            .b
+            .get(I64, self.context, offset_of!(Context, lane_states));
+        let skipped = self.b.ins().imul_imm_u(lane, size_of::<Lane>() as i64);
+        let state = self.b.ins().iadd(lanes, skipped);
+        let start = self.b.get(I64, state, offset_of!(Lane, local));
+        let offset = self.b.ins().iadd(start, distance);
+        let pointer = self.pointer(offset);
+        self.b.ins().jump(paths.found, &[pointer.into()]);
+    }
+}
