@@ -172,6 +172,16 @@ fn memory_that_a_team_has_not_set_holds_the_same_on_any_thread() {
 }
 
 #[test]
+fn what_lanes_have_stored_in_a_local_array_is_zeroed_for_the_next_batch() {
+    let body = ".local .u64 %own[32]; mov.u32 %r1,%laneid; cvta.local.u64 %R2,%own; mad.wide.u32 %R2,%r1,8,%R2;
+        ld.u64 %R3,[%R2]; st.u64 [%R1],%R3; st.u64 [%R2],%R2;";
+    assert_eq!(
+        run(&case(body, 32)).unwrap().data[1..TEAMS as usize],
+        [0; TEAMS as usize - 1]
+    );
+}
+
+#[test]
 fn the_fault_is_that_of_the_first_team_to_have_one() {
     let body =
         "setp.eq.u32 %p0,%r0,26; @%p0 trap; setp.eq.u32 %p0,%r0,25; @%p0 st.u64 [%data+65536],0;";
