@@ -23,6 +23,11 @@ fn a_replayed_region_gives_what_the_interpreter_does() {
 }
 
 #[test]
+fn a_simd_function_returns_the_result_of_a_first_lane_that_has_ended_early() {
+    prints_on_both_engines(&program("tests/programs/early_lane.c"), &[], "wrong=0\n");
+}
+
+#[test]
 fn jacobi_repeats_and_its_data_region_saves_uploads() {
     let jacobi = program("examples/programs/jacobi.c");
     let run = |transport, resident| {

@@ -227,12 +227,15 @@ impl Scheduler<'_, '_> {
         );
     }
 
-    /// Ends the lanes of a warp that have all returned on the SIMT engine, lane 0 with this `result`.
-    pub(super) fn return_together(&mut self, index: usize, result: u64) {
+    /// Ends the lanes of a warp that have all returned on the SIMT engine. `result` is lane 0's, unless
+    /// that had returned before the others went there.
+    pub(super) fn return_together(&mut self, index: usize, result: Option<u64>) {
         let warp = &mut self.warps[index];
         let lanes = std::mem::take(&mut warp.active);
         if self.layout.thread_is_warp() {
-            warp.lanes[0].set(LaneField::Result, result);
+            if let Some(result) = result {
+                warp.lanes[0].set(LaneField::Result, result);
+            }
             for lane in lanes_in(lanes & !1) {
                 let frame = &mut warp.lanes[lane].frame;
                 *frame -= decode_link(self.frames[*frame + LINK as usize]).0;

@@ -241,9 +241,11 @@ impl Simt {
         }
     }
 
-    /// Ends the call of a warp that has [ended](SimtExit::Ended), and returns lane 0's result.
-    pub(super) fn finish(&mut self, warp: &mut SimtWarp) -> u64 {
-        let result = warp.top().field(LaneField::Result).word(0);
+    /// Ends the call of a warp that has [ended](SimtExit::Ended), and returns lane 0's result if that
+    /// lane was in the call.
+    pub(super) fn finish(&mut self, warp: &mut SimtWarp) -> Option<u64> {
+        let call = warp.top();
+        let result = (call.lanes & 1 == 1).then(|| call.field(LaneField::Result).word(0));
         self.functions.recycle(warp.calls.drain(..));
         result
     }
