@@ -46,25 +46,35 @@ impl Uninitialized {
 
     /// Writes the pattern into the uninitialized parts of `range`.
     pub(super) fn fill(&mut self, region: &mut Region, range: Range<usize>) {
+        self.fill_with(range, |this, part| {
+            this.write_pattern(part.start, &mut region[part])
+        });
+    }
+
+    /// Has `write` put the [pattern](Self::write_pattern) into each uninitialized part of `range`.
+    pub(super) fn fill_with(
+        &mut self,
+        range: Range<usize>,
+        mut write: impl FnMut(&Self, Range<usize>),
+    ) {
         for part in self.ranges.overlapping(&range) {
-            self.write_pattern(region, intersection(part, &range));
+            write(self, intersection(part, &range));
         }
         self.forget(range);
     }
 
-    /// Writes the pattern into `range`. Each byte depends only on its offset and the key, so the
-    /// order in which ranges are filled makes no difference.
-    fn write_pattern(&self, region: &mut Region, range: Range<usize>) {
-        let words_start = range.start.next_multiple_of(8).min(range.end);
-        let (words, rest) = region[words_start..range.end].as_chunks_mut::<8>();
-        let words_end = range.end - rest.len();
-        for (bytes, index) in words.iter_mut().zip(words_start / 8..) {
+    /// Writes the pattern into the `bytes` at the offset `start`. Each byte depends only on its offset and
+    /// the key, so the order in which ranges are filled makes no difference.
+    pub(super) fn write_pattern(&self, start: usize, bytes: &mut [u8]) {
+        let (head, aligned) =
+            bytes.split_at_mut((start.next_multiple_of(8) - start).min(bytes.len()));
+        let (words, tail) = aligned.as_chunks_mut::<8>();
+        let first_word = start.div_ceil(8);
+        for (bytes, index) in words.iter_mut().zip(first_word..) {
             *bytes = pattern_word(self.key, index);
         }
-        // The unaligned bytes at both ends.
-        for offset in (range.start..words_start).chain(words_end..range.end) {
-            region[offset] = pattern_word(self.key, offset / 8)[offset % 8];
-        }
+        head.copy_from_slice(&pattern_word(self.key, start / 8)[start % 8..][..head.len()]);
+        tail.copy_from_slice(&pattern_word(self.key, first_word + words.len())[..tail.len()]);
     }
 }
 

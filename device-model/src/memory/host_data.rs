@@ -37,7 +37,8 @@ struct OpenLine {
     allocated: usize,
     /// For reads and for writes, whether the line is in the modelled cache.
     is_cached: [bool; 2],
-    reads: u32,
+    /// How often the line has been accessed. While it is doubtful, those were all reads.
+    accesses: u32,
     /// Whether the line is buffered only because it may be an edge, and has not been written.
     is_doubtful: bool,
 }
@@ -66,21 +67,24 @@ pub(super) struct UndoLog {
 }
 
 impl UndoLog {
-    /// Copies a chunk, unless a thread has.
-    fn save(&mut self, wave: &Wave, chunk: usize) {
+    /// Copies a chunk, unless a thread has. With no room for the copy, the chunk must not be written.
+    fn save(&mut self, wave: &Wave, chunk: usize) -> Option<()> {
+        if wave.copied[chunk].is_completed() {
+            return Some(());
+        }
+        let lacking = ((self.chunks.len() + 1) * CHUNK).saturating_sub(self.bytes.len());
+        let room = (wave.room_for_copies).fetch_sub(CHUNK as isize, Ordering::Relaxed);
+        if room < CHUNK as isize || self.bytes.try_reserve(lacking).is_err() {
+            wave.abandon();
+            return None;
+        }
         wave.copied[chunk].call_once(|| {
-            if wave
-                .room_for_copies
-                .fetch_sub(CHUNK as isize, Ordering::Relaxed)
-                < CHUNK as isize
-            {
-                wave.abandon();
-            }
             let start = self.chunks.len() * CHUNK;
             self.bytes.resize(self.bytes.len().max(start + CHUNK), 0);
             wave.read(chunk * CHUNK, &mut self.bytes[start..start + CHUNK]);
             self.chunks.push(chunk);
         });
+        Some(())
     }
 
     /// Forgets the copies, after putting them back if the device's bytes are given.
@@ -132,11 +136,7 @@ impl Participation {
         })?;
         if lacks_pattern {
             let chunk = offset / CHUNK * CHUNK;
-            (self.wave).with_memory(|memory| {
-                memory
-                    .uninitialized
-                    .fill(&mut memory.region, chunk..chunk + CHUNK)
-            });
+            self.wave.fill_uninitialized(chunk..chunk + CHUNK);
         }
         Some(block)
     }
@@ -165,7 +165,7 @@ impl Participation {
             copy,
             allocated: LINE.min(block.end - start),
             is_cached: [false; 2],
-            reads: 0,
+            accesses: 0,
             is_doubtful,
         });
     }
@@ -177,7 +177,7 @@ impl Participation {
         table[mark_position(open.line.start, Access::Read)] =
             match open.is_cached[Access::Read as usize] {
                 true => epoch,
-                false if open.reads > 0 => USED,
+                false if open.accesses > 0 => USED,
                 false => COLD,
             };
     }
@@ -238,14 +238,14 @@ impl Memory {
         part.finished.push(stint);
     }
 
-    /// Readies the host's data at `offset` for an access in place, in a replica. Returns the block there,
-    /// unless the line is buffered.
+    /// Readies the host's data at `offset` for an access in place, in a replica. Returns the block there if
+    /// its chunk is to get marks, which a line that is buffered does not get.
     pub(super) fn open_host_data(&mut self, offset: usize, access: Access) -> Option<Range<usize>> {
         let replica = self.replica.as_mut()?;
         let part = replica.part.as_mut()?;
         let block = part.block_at(offset)?;
         if access == Access::Write {
-            replica.undo_log.save(&part.wave, offset / CHUNK);
+            replica.undo_log.save(&part.wave, offset / CHUNK)?;
         }
         if part.open_line(offset).is_some() {
             return None;
@@ -318,6 +318,9 @@ impl Memory {
             part.stint.buffered_traffic.push(bytes);
         }
         if part.wave.expected.ordered.contains(&offset) {
+            if access == Access::Write {
+                replica.undo_log.save(&part.wave, offset / CHUNK)?;
+            }
             if !std::mem::replace(&mut part.has_turn, true) {
                 part.wave.await_stints_before(part.stint.number);
             }
@@ -328,9 +331,9 @@ impl Memory {
             Access::Write => open.line.written |= bytes,
             _ => open.line.read |= bytes & !open.line.written,
         }
-        open.reads += 1;
+        open.accesses += 1;
         open.is_doubtful &= access == Access::Read;
-        if open.is_doubtful && open.reads > READS_OF_WRONG_GUESS {
+        if open.is_doubtful && open.accesses > READS_OF_WRONG_GUESS {
             part.take_back_guess(index, &mut self.table, self.lines.traffic.epoch);
             return Some(offset);
         }

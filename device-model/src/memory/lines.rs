@@ -22,7 +22,7 @@
 //! Further reads of that line then pass at once, until the epoch advances.
 //!
 //! Validity in the table is only a cache of the map of blocks: a mark may be reset to `UNKNOWN` at
-//! any time.
+//! any time, except in a replica during a [stint](super::stint), whose accesses only the marks record.
 
 use std::ops::Range;
 

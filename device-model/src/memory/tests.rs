@@ -1,12 +1,15 @@
 //! Tests of a device's memory: the heap against a plain model, the line table's bulk checks against
 //! single accesses, and the release of freed pages.
 
+use std::sync::atomic::Ordering;
+
 use micsim_sim_core::Access;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest_state_machine::{ReferenceStateMachine, StateMachineTest, prop_state_machine};
 
 use super::strided::Strided;
+use super::wave::{Expectation, Wave, WaveFailure};
 use super::*;
 
 const CAPACITY: u64 = 100_000;
@@ -314,4 +317,35 @@ fn freed_pages_that_another_pool_has_taken_are_not_released() {
     assert!(!memory.bytes(variable, 1 << 20).unwrap().contains(&0));
     let invalid = Err(DeviceFault::InvalidFree(variable));
     assert_eq!(memory.free(variable), invalid);
+}
+
+#[test]
+fn a_wave_without_room_for_a_copy_writes_nothing() {
+    let mut memory = memory(CAPACITY);
+    let block = memory.alloc(4096).unwrap().word();
+    memory.map_live_blocks().unwrap();
+    let start = memory.offset_of(block);
+    let expected = Expectation {
+        ordered: start..start + 8,
+        buffered: std::iter::once(start..start + 64).collect(),
+        ..Expectation::default()
+    };
+    let mut replica = memory.replica(32).unwrap();
+    replica.refresh(&memory);
+    let end = Wave::run(
+        &mut memory,
+        &mut [&mut replica],
+        1,
+        expected,
+        |wave, replicas| {
+            wave.room_for_copies.store(0, Ordering::Relaxed);
+            replicas[0].begin_stint(0);
+            for addr in [block, block + 1024] {
+                assert!(replicas[0].access(addr, 8, Access::Read).is_some());
+                assert!(replicas[0].access(addr, 8, Access::Write).is_none());
+            }
+            true
+        },
+    );
+    assert!(matches!(end, Err(WaveFailure::Abandoned)));
 }

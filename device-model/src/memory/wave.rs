@@ -22,7 +22,7 @@ use super::stint::{self, Conflict};
 /// The most threads in a wave.
 pub(crate) const MAX_THREADS: usize = 64;
 
-/// The copies of a wave may take this many bytes, or half of what the host has allocated.
+/// A wave is abandoned if it needs to copy more than this many bytes, and than half of what the host has allocated.
 const LEAST_ROOM_FOR_COPIES: usize = 64 << 20;
 
 /// What a wave is expected to do, in offsets of the memory. A wrong guess only has the wave undone.
@@ -50,7 +50,8 @@ pub(crate) struct Wave {
 }
 
 // SAFETY: the memory is reached only under its lock. Threads access `bytes` without one. If two of them
-// race there, that is found before any result is used, and the wave is undone.
+// race there, that is found before any result is used, and the wave is undone. Rust leaves such a race
+// undefined. It is assumed here to do what the machine's loads and stores do, as in compiled code.
 unsafe impl Send for Wave {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Wave {}
@@ -110,6 +111,24 @@ impl Wave {
         // SAFETY: the wave has the memory's only borrow, which `Wave::run` holds until the threads
         // have ended, and the lock is held.
         using(unsafe { memory.as_mut() })
+    }
+
+    /// Gives the uninitialized bytes among `offsets` their pattern.
+    pub(super) fn fill_uninitialized(&self, offsets: Range<usize>) {
+        self.with_memory(|memory| {
+            memory
+                .uninitialized
+                .fill_with(offsets, |uninitialized, part| {
+                    assert!(part.end <= self.bytes.len());
+                    // SAFETY: the bytes are mapped. Any other thread waits for the lock before it first
+                    // accesses their chunk, and the slice has none of the bytes that others may be using.
+                    let bytes = unsafe {
+                        let start = self.bytes.cast::<u8>().add(part.start);
+                        NonNull::slice_from_raw_parts(start, part.len()).as_mut()
+                    };
+                    uninitialized.write_pattern(part.start, bytes);
+                });
+        });
     }
 
     /// Copies the mapped bytes at `start`, of which other threads may be writing some.
