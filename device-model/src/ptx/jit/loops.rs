@@ -45,8 +45,9 @@ fn sequence_offset(sequence: usize, trip: usize) -> usize {
 }
 
 impl Translator<'_, '_> {
-    /// The path of a loop of one block has that block and its back edge.
+    /// Makes the blocks through which other code enters the loop, before any is emitted.
     pub(super) fn declare_entry(&mut self, counted: &CountedLoop) {
+        // The path of a loop of one block has that block and its back edge.
         let retry = (counted.path.len() > 2).then(|| Retry {
             block: self.b.create_block(),
             wait: self.b.declare_var(I64),

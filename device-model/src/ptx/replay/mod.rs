@@ -2,7 +2,7 @@
 //!
 //! In a tiny launch nearly all that a team runs is the device library's start and end of its threads, which
 //! is the same each time. So once a kernel has been launched often, a [`Recorder`] follows each team
-//! through the interpreter, and keeps only the operations that depend on the host's data. Later launches
+//! but the first through the interpreter, and keeps only the operations that depend on the host's data. Later launches
 //! run that [`Script`]. It tests all that it has assumed, and if any test fails the team runs as usual. So
 //! results and counts are the same with and without it.
 

@@ -178,7 +178,7 @@ impl Recorder {
         }
     }
 
-    /// The origin of `operand` once it has been extended to `result` as a `ty`.
+    /// The origin of a value that had `origin`, once it has been extended to `result` as a `ty`.
     fn extended(&mut self, ty: Type, origin: Origin, result: u64) -> Origin {
         self.compute(
             Operation::Move,

@@ -62,7 +62,7 @@ pub(super) fn widen(forms: &mut Forms, slot: Slot, form: Form) -> bool {
 pub(super) struct Seen {
     /// The step has accessed a [private word](super::private) that was the same in all lanes.
     pub(super) private: bool,
-    /// Each lane has made an access of its own to its local memory.
+    /// Each lane has made an access of its own, the first of them to local memory.
     pub(super) local: bool,
     /// The elements of a per-lane array have differed between lanes, or a result has lacked the formula that it might have had.
     pub(super) irregular: bool,

@@ -3,7 +3,7 @@
 //! A segment first computes its formulas and makes all its checks, then runs one loop over the lanes
 //! for all its other steps, and last stores its formulas. So when a check fails no register has
 //! changed, and the interpreter can run the whole segment instead. A check within the loop fails
-//! only for a fault, which the interpreter then finds among the lanes that are left.
+//! only where the interpreter's does, which then reports a fault for one of the lanes that are left.
 //!
 //! The loop has each lane run all its steps before the next lane begins. That must not show, so a
 //! segment has either loads or stores, and no access after a store that is part of its loop.
