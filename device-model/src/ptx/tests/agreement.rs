@@ -16,6 +16,9 @@ use crate::ptx::probe::Subscription;
 /// The words of data that statements use. Each lane leaves its registers in a word after them.
 const WORDS: u64 = 2048;
 
+/// The trips of a loop whose first half outlasts a turn, after which the SIMT engine compiles it.
+const LONG_LOOP: u32 = 511;
+
 /// Instructions, each as an opcode and the letters of its registers. `T` stands for each of a list
 /// of types, and `X` for that type's letter.
 #[rustfmt::skip]
@@ -216,13 +219,13 @@ fn linear_value() -> impl Strategy<Value = String> {
         .prop_map(|(form, to, stride, base)| format!("{form}{to},%r15,{stride},{base};"))
 }
 
-/// Operations on the bits of a linear value that moves on from trip to trip, so that their results have
-/// a formula in some trips and none in others. They are added up in `%R0`.
+/// Operations on the bits of a linear value that moves halfway through a [`LONG_LOOP`], so that
+/// their results may lose the formula for which they were compiled. They are added up in `%R0`.
 fn bits_of_linear_value() -> impl Strategy<Value = String> {
     let operations = select(&["or.b", "xor.b", "and.b", "shr.u", "shr.s"][..]);
     let constants = select(&["1", "5", "8", "31", "32", "64", "255", "-32", "-1"][..]);
     let strides = select(&["1", "1", "-1", "4", "6", "0x400", "0x8000000"][..]);
-    let drifts = select(&["0", "1", "32", "-4", "0x20000000"][..]);
+    let drifts = select(&["1", "13", "32", "-4", "250", "0x7ffffff0"][..]);
     let widths = select(&[("16", "%h1"), ("32", "%r1"), ("64", "%R1")][..]);
     let parts = (
         operations,
@@ -234,7 +237,8 @@ fn bits_of_linear_value() -> impl Strategy<Value = String> {
     );
     parts.prop_map(|(operation, constant, stride, drift, (bits, value), base)| {
         format!(
-            "mad.wide.s32 %R2,%r14,{drift},{base}; mad.wide.s32 %R2,%r15,{stride},%R2; cvt.u{bits}.u64 {value},%R2;
+            "shr.u32 %r2,%r14,8; sub.u32 %r2,1,%r2; mad.wide.s32 %R2,%r2,{drift},{base};
+            mad.wide.s32 %R2,%r15,{stride},%R2; cvt.u{bits}.u64 {value},%R2;
             {operation}{bits} {value},{value},{constant}; cvt.u64.u{bits} %R2,{value}; mad.lo.u64 %R0,%R0,3,%R2;"
         )
     })
@@ -447,13 +451,17 @@ fn loop_case() -> impl Strategy<Value = KernelCase> {
     })
 }
 
-/// One kernel whose threads share nothing: as the lanes of a warp, and as teams of one lane.
-fn warp_and_teams(body: impl Strategy<Value = String>) -> impl Strategy<Value = [KernelCase; 2]> {
+/// One kernel whose threads share nothing: as the lanes of a warp, and as teams of one lane. It
+/// repeats a `body`, and counts its `trips` down in `%r14`.
+fn warp_and_teams(
+    body: impl Strategy<Value = String>,
+    trips: u32,
+) -> impl Strategy<Value = [KernelCase; 2]> {
     let parts = (body, 8..=32_u32, any::<u64>());
-    parts.prop_map(|(body, threads, seed)| {
+    parts.prop_map(move |(body, threads, seed)| {
         // The second trip finds its registers as the first has left them, in other forms.
         let body = format!(
-            "st.v2.u64 [%R15],{{0,0}}; st.u64 [%R15+16],0; mov.u32 %r14,6;
+            "st.v2.u64 [%R15],{{0,0}}; st.u64 [%R15+16],0; mov.u32 %r14,{trips};
             again: {body} sub.u32 %r14,%r14,1; setp.ne.u32 %p6,%r14,0; @%p6 bra again;"
         );
         let main = whole_function(".func main", &body);
@@ -594,17 +602,17 @@ proptest! {
     }
 
     #[test]
-    fn the_engines_agree_on_lanes_together_and_apart(cases in warp_and_teams(private_statements())) {
+    fn the_engines_agree_on_lanes_together_and_apart(cases in warp_and_teams(private_statements(), 6)) {
         agree_together_and_apart(&cases)?;
     }
 
     #[test]
-    fn the_engines_agree_on_the_bits_of_linear_values(cases in warp_and_teams(bits_of_linear_value())) {
+    fn the_engines_agree_on_the_bits_of_linear_values(cases in warp_and_teams(bits_of_linear_value(), LONG_LOOP)) {
         agree_together_and_apart(&cases)?;
     }
 
     #[test]
-    fn the_engines_agree_on_arrays_in_local_memory(cases in warp_and_teams(local_accesses())) {
+    fn the_engines_agree_on_arrays_in_local_memory(cases in warp_and_teams(local_accesses(), LONG_LOOP)) {
         agree_together_and_apart(&cases)?;
     }
 
