@@ -71,7 +71,7 @@ impl Memory {
     /// Has the effect of [`access_in_place`](Self::access_in_place) on each address of each of a loop's
     /// `accesses`, and returns whether all are valid. This lets compiled code check a whole loop at once.
     #[inline]
-    pub(crate) fn access_strided(&mut self, mut accesses: impl Iterator<Item = Strided>) -> bool {
+    pub(crate) fn access_strided<I: Iterator<Item = Strided>>(&mut self, mut accesses: I) -> bool {
         // A stencil, or a loop that was unrolled, goes through the same lines several times.
         let mut spans = std::mem::take(&mut self.spans);
         let are_valid = accesses.all(|strided| {

@@ -13,7 +13,10 @@ use crate::memory::Memory;
 
 // Only the JIT uses these methods. Naming them keeps them from being reported as unused.
 const _: () = {
-    let _ = (Memory::access_strided, Memory::table_start);
+    let _ = (
+        Memory::access_strided::<std::iter::Empty<_>>,
+        Memory::table_start,
+    );
 };
 
 pub(super) enum Jit {}
