@@ -52,6 +52,8 @@ const MAX_BUFFERED: usize = 256 * LINE;
 
 /// After so many waves of a launch have been undone, its other batches run on one thread.
 const MAX_UNDONE: u32 = 5;
+/// Each launch in a row that ends on one thread makes the wait for the kernel's next try so many times as long.
+const BACKOFF: u64 = 16;
 
 /// What earlier waves have shown of a kernel.
 #[derive(Default)]
@@ -385,8 +387,8 @@ impl Waves<'_> {
         }
         if gives_up {
             let history = self.history(scheduler);
-            history.skips = 4_u64.saturating_pow(history.failures) - 1;
             history.failures += 1;
+            history.skips = BACKOFF.saturating_pow(history.failures) - 1;
             self.threads = 1;
         }
     }
