@@ -56,8 +56,8 @@ pub(super) enum WarpState {
     Done,
 }
 
-/// The arrival of a warp's lanes at a barrier of their team.
-#[derive(Clone, Default)]
+/// The arrival of a warp's lanes at a barrier of their team. Compiled code reaches the fields by their offsets.
+#[derive(Clone, Copy, Default)]
 pub(super) struct BarrierArrival {
     pub(super) lanes: u32,
     /// False for `bar.arrive`, after which the warp goes on at once.
@@ -93,8 +93,6 @@ pub(super) struct Warp {
     pub(super) state: WarpState,
     /// The instructions that the warp has issued in this team.
     pub(super) issues: u64,
-    /// The warp's latest arrival at a barrier.
-    pub(super) arrival: BarrierArrival,
 }
 
 impl Warp {

@@ -24,34 +24,34 @@ pub(super) struct Barrier {
 }
 
 impl Scheduler<'_, '_> {
-    /// Takes the lanes of a warp that have all stopped at a barrier out of their wait set, and notes
-    /// their arrival in the warp.
-    pub(super) fn take_arrival(&mut self, index: usize) {
+    /// Takes the lanes of a warp that have all stopped at a barrier out of their wait set.
+    pub(super) fn take_arrival(&mut self, index: usize) -> BarrierArrival {
         let lanes = std::mem::take(&mut self.warps[index].at_barrier);
         let first = lanes.trailing_zeros() as usize;
         let waits = self.stop(index, first) == Stop::Barrier { waits: true };
-        let warp = &mut self.warps[index];
-        warp.arrival = BarrierArrival {
+        let warp = &self.warps[index];
+        BarrierArrival {
             lanes,
             waits,
             number: warp.lanes[first].get(LaneField::Target),
             expected: warp.lanes[first].get(LaneField::Count),
             votes: warp.votes(lanes),
-        };
+        }
     }
 
-    /// Counts the [arrival](crate::ptx::warp::Warp::arrival) of a warp, and blocks the warp if it waits.
-    #[inline]
-    pub(super) fn arrive(&mut self, index: usize) {
-        let arrival = &self.warps[index].arrival;
-        let BarrierArrival { lanes, waits, .. } = *arrival;
+    /// Counts the `arrival` of a warp, and blocks the warp if it waits.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, index: usize, arrival: BarrierArrival) {
+        let BarrierArrival { lanes, waits, .. } = arrival;
         let number = arrival.number as usize % BARRIERS;
         let one_stands_for_all = self.layout.thread_is_warp() && lanes == 1;
         let votes_per_lane = if one_stands_for_all { LANES as u64 } else { 1 };
         let barrier = &mut self.barriers[number];
         barrier.arrived += LANES as u64;
         barrier.expected = arrival.expected;
-        barrier.votes += u64::from(arrival.votes.count_ones()) * votes_per_lane;
+        if arrival.votes != 0 {
+            barrier.votes += u64::from(arrival.votes.count_ones()) * votes_per_lane;
+        }
         if waits {
             self.warps[index].state = WarpState::Blocked(number);
         }

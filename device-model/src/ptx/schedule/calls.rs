@@ -221,7 +221,7 @@ impl Scheduler<'_, '_> {
         let warp = &mut self.warps[index];
         (warp.active, warp.sweep, warp.preempted) = (lanes, lanes, 0);
         (self.simt).copy_first_lane(
-            &mut self.simt_warps[index],
+            &self.simt_warps[index],
             (index, warp),
             self.launch.memory,
         );

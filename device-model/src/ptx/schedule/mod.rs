@@ -178,7 +178,7 @@ struct Scheduler<'a, 'w> {
     unfinished_warps: usize,
     /// The warps, as a bit for each, that have run on the SIMT engine alone since their team started. Their
     /// lanes are as they were then, and serve the next team too.
-    unused_lanes: u32,
+    untouched_warps: u32,
     accesses: &'w mut AccessBuffer,
     /// The blocks that will be freed after this round, each with the warp that has asked for that.
     pending_frees: Vec<(usize, u64)>,
@@ -233,7 +233,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             accesses: &mut buffers.accesses,
             barriers: Default::default(),
             unfinished_warps: 0,
-            unused_lanes: 0,
+            untouched_warps: 0,
             pending_frees: Vec::new(),
             history: None,
             follows_team: false,
@@ -284,12 +284,12 @@ impl<'a, 'w> Scheduler<'a, 'w> {
                 self.lanes_in_warp(warp)
             };
             self.warps[warp].restart(lanes);
-            self.simt.restart(&mut self.simt_warps[warp]);
+            self.simt.restart(warp, &mut self.simt_warps[warp]);
             self.renew_lanes(warp, lanes);
             if lanes > 1 && self.start_together(warp, variant) {
-                self.unused_lanes |= 1 << warp;
+                self.untouched_warps |= 1 << warp;
             } else {
-                self.unused_lanes &= !(1 << warp);
+                self.untouched_warps &= !(1 << warp);
                 self.start_lanes(warp, variant)?;
             }
         }
@@ -303,7 +303,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
 
     /// Makes the first so many `lanes` of a warp [new](Self::new_lane) ones.
     fn renew_lanes(&mut self, warp: usize, lanes: usize) {
-        if self.unused_lanes >> warp & 1 == 1 {
+        if self.untouched_warps >> warp & 1 == 1 {
             for lane in &mut self.warps[warp].lanes[..lanes] {
                 lane.set(LaneField::Team, self.team.into());
             }

@@ -108,6 +108,7 @@ impl Scheduler<'_, '_> {
         }
         let state = SimtState {
             program: self.launch.program,
+            index,
             warp,
             memory: self.launch.memory,
             accesses: self.accesses,
@@ -129,9 +130,9 @@ impl Scheduler<'_, '_> {
             SimtExit::BatchFull => {}
             SimtExit::TurnOver => return Ok(AfterRun::EndTurn),
             SimtExit::Synchronised(lanes) => self.report_arrival(index, lanes, SyncPoint::Warp),
-            SimtExit::Barrier => self.arrive(index),
+            SimtExit::Barrier => self.arrive(index, self.simt.arrival),
             SimtExit::UniformCall => {
-                self.unused_lanes &= !(1 << index);
+                self.untouched_warps &= !(1 << index);
                 let lanes = self.warps[index].active;
                 self.report_arrival(index, lanes, SyncPoint::Warp);
                 let (depth, variant) = self.simt_warps[index].innermost_frame();
@@ -145,7 +146,7 @@ impl Scheduler<'_, '_> {
                 self.return_together(index, result);
             }
             SimtExit::Left { ends_turn } => {
-                self.unused_lanes &= !(1 << index);
+                self.untouched_warps &= !(1 << index);
                 if self.simt_warps[index].lacks_frames() {
                     self.start_lanes(index, self.layout.mode.variant(self.kernel.function))?;
                 }

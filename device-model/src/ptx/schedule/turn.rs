@@ -57,8 +57,8 @@ impl Scheduler<'_, '_> {
                 self.complete_warp_sync(index)?;
                 may_gather = true;
             } else if warp.at_barrier != 0 {
-                self.take_arrival(index);
-                self.arrive(index);
+                let arrival = self.take_arrival(index);
+                self.arrive(index, arrival);
                 may_gather = true;
             } else if self.layout.thread_is_warp() {
                 // No lane is active, so all have returned from a function with a `simd` region.

@@ -69,8 +69,11 @@ pub(super) enum Progress {
     ToStart,
     /// Through the steps of a block.
     ToEnd,
-    /// To a stop that ends the run, with registers that are [ready](Activation::undescribed) for the next.
+    /// Past a back edge at which the group's issues ran out. It is ready, with [undescribed](Activation::undescribed)
+    /// registers.
     ToPause,
+    /// The same past a barrier, at which all lanes that are alive have made their arrival.
+    ToBarrier,
 }
 
 /// One call.

@@ -69,8 +69,7 @@ impl Simt {
             issues: warp.pace.issues,
             ..Counts::default()
         };
-        std::mem::swap(&mut self.spare_private, &mut warp.private);
-        let private = &mut *self.spare_private;
+        let private = &mut self.private[state.index];
         if is_observed {
             private.release_all(state.memory, &state.warp.lanes);
         }
@@ -91,7 +90,7 @@ impl Simt {
                 caller: Site::UNKNOWN,
             },
             counts,
-            arrival: &mut state.warp.arrival,
+            arrival: &mut self.arrival,
             active: state.warp.active,
             reports_syncs: state.reports_syncs,
         };
@@ -106,9 +105,8 @@ impl Simt {
         state.work.instructions += counts.instructions;
         state.work.flops_f32 += counts.flops_f32;
         state.work.flops_f64 += counts.flops_f64;
-        std::mem::swap(&mut self.spare_private, &mut warp.private);
         if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier)) {
-            warp.hand_over_counts(state.warp, &mut self.instructions);
+            self.instructions = warp.hand_over_counts(state.warp);
         }
         exit
     }
@@ -135,6 +133,7 @@ impl SimtWarp {
 }
 
 impl<'a> Run<'a> {
+    #[inline(always)]
     fn until_exit(&mut self, must_leave: bool) -> Result<SimtExit, Box<BadAccess>> {
         self.fetch_result();
         let mut ending = must_leave.then_some(Ending::Leave);
@@ -171,6 +170,7 @@ impl<'a> Run<'a> {
     }
 
     /// Whether the lanes whose turn has just ended at a back edge had better run one at a time.
+    #[inline(never)]
     fn has_own_streams(&mut self) -> bool {
         if !self.warp.pace.looks_for_streams() {
             return false;
@@ -221,10 +221,12 @@ impl<'a> Run<'a> {
             memory: &mut self.memory,
             counts: &mut self.counts,
             instructions: &mut self.warp.instructions,
+            arrival: self.arrival,
         }
     }
 
     /// Runs the first group of the innermost call.
+    #[inline(always)]
     fn advance(&mut self, group: Group) -> Outcome {
         let call = self.warp.top();
         if must_part(&call.code.blocks[group.rank as usize], group.lanes) {
@@ -247,15 +249,29 @@ impl<'a> Run<'a> {
         let end = self
             .groups_of(self.warp.calls.len() - 1)
             .run(group, limits)?;
-        let ready = &mut self.warp.top().ready;
         match end {
-            GroupEnd::Reached(group) => ready.add(group),
-            GroupEnd::Parted(groups) => groups.into_iter().for_each(|group| ready.add(group)),
+            GroupEnd::Reached(group) => self.warp.top().ready.add(group),
+            GroupEnd::Parted(groups) => {
+                let ready = &mut self.warp.top().ready;
+                groups.into_iter().for_each(|group| ready.add(group));
+            }
             GroupEnd::Stopped(group) => return self.handle_stop(group),
+            GroupEnd::Paused => return Ok(self.ending_if_due()),
+            GroupEnd::Arrived => return Ok(Some(Ending::Exit(SimtExit::Barrier))),
         }
         Ok(None)
     }
 
+    /// Ends the run at a back edge or a call, if the turn is over or the probe is due a batch.
+    #[inline]
+    fn ending_if_due(&self) -> Option<Ending> {
+        if self.counts.issues >= QUANTUM {
+            return Some(Ending::TurnOver);
+        }
+        (self.memory.accesses.pending.len() >= BATCH).then_some(Ending::Exit(SimtExit::BatchFull))
+    }
+
+    #[inline(never)]
     fn handle_stop(&mut self, group: Group) -> Outcome {
         let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
         let call = self.warp.top();
@@ -286,11 +302,7 @@ impl<'a> Run<'a> {
                 return Ok(Some(Ending::Leave));
             }
         }
-        if self.counts.issues >= QUANTUM {
-            return Ok(Some(Ending::TurnOver));
-        }
-        Ok((self.memory.accesses.pending.len() >= BATCH)
-            .then_some(Ending::Exit(SimtExit::BatchFull)))
+        Ok(self.ending_if_due())
     }
 
     /// Starts a call for `lanes`, unless it is one for the scheduler.
@@ -319,6 +331,7 @@ impl<'a> Run<'a> {
     }
 
     /// Goes on once no lane of the innermost call is ready.
+    #[inline(never)]
     fn release_stopped(&mut self) -> Outcome {
         let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
         let call = self.warp.top();
@@ -383,7 +396,8 @@ impl<'a> Run<'a> {
     }
 
     /// Runs each lane that is ready to its next stop, where another engine can take it over.
-    fn run_to_stops(&mut self) -> Result<(), BadAccess> {
+    #[inline(never)]
+    fn run_to_stops(&mut self) -> Result<(), Box<BadAccess>> {
         let limits = Limits {
             rank: Rank::MAX,
             issues: 0,
@@ -392,7 +406,11 @@ impl<'a> Run<'a> {
         };
         for level in (0..self.warp.calls.len()).rev() {
             while let Some(group) = self.warp.calls[level].ready.0.pop() {
-                let end = self.groups_of(level).run(group, limits)?;
+                let block = &self.warp.calls[level].code.blocks[group.rank as usize];
+                let end = match must_part(block, group.lanes) {
+                    true => GroupEnd::Reached(group),
+                    false => self.groups_of(level).run(group, limits)?,
+                };
                 let call = &mut self.warp.calls[level];
                 match end {
                     GroupEnd::Stopped(group) => call.stopped.add(group),
@@ -406,6 +424,9 @@ impl<'a> Run<'a> {
                         });
                         call.ready.0.extend(singles);
                         call.ready.0[start..].reverse();
+                    }
+                    GroupEnd::Paused | GroupEnd::Arrived => {
+                        unreachable!("lanes that are leaving run no compiled code")
                     }
                 }
             }

@@ -56,13 +56,12 @@ impl LaneInstructions {
         }
     }
 
-    /// Takes out the instructions of each lane. The iterator must be run to its end.
+    /// Takes out the instructions of each lane.
     #[inline]
-    pub(super) fn drain(&mut self) -> impl Iterator<Item = u64> {
-        let mut sum = 0_u64;
-        self.0[LANES] = 0;
-        self.0[..LANES].iter_mut().map(move |difference| {
-            sum = sum.wrapping_add(std::mem::take(difference));
+    pub(super) fn take(&mut self) -> [u64; LANES] {
+        let (differences, mut sum) = (std::mem::take(self).0, 0_u64);
+        std::array::from_fn(|lane| {
+            sum = sum.wrapping_add(differences[lane]);
             sum
         })
     }

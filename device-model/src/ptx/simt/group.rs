@@ -12,7 +12,7 @@ use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::{LaneField, Stop, U32, WarpOp};
 use crate::ptx::path::PathStep;
-use crate::ptx::warp::lanes_in;
+use crate::ptx::warp::{BarrierArrival, lanes_in};
 
 /// Whether `lanes` must run `block` one after another.
 #[inline]
@@ -28,6 +28,10 @@ pub(super) enum GroupEnd {
     Parted([Group; 2]),
     /// At the stop that ends a block.
     Stopped(Group),
+    /// See [`Progress::ToPause`].
+    Paused,
+    /// See [`Progress::ToBarrier`].
+    Arrived,
 }
 
 /// A call, with all that its lanes need to run.
@@ -37,44 +41,59 @@ pub(super) struct GroupRun<'a, 'm> {
     pub(super) memory: &'a mut WarpMemory<'m>,
     pub(super) counts: &'a mut Counts,
     pub(super) instructions: &'a mut LaneInstructions,
+    pub(super) arrival: &'a mut BarrierArrival,
 }
 
 impl GroupRun<'_, '_> {
+    /// Runs a group whose block it need not [part](must_part) for, and that is within its `limits`.
+    #[inline(always)]
     pub(super) fn run(
         &mut self,
         mut group: Group,
+        limits: Limits,
+    ) -> Result<GroupEnd, Box<BadAccess>> {
+        // Compiled code that has paused most often runs on to its next pause, so that way is kept short.
+        match self.run_compiled(&mut group, limits)? {
+            Progress::ToPause => Ok(GroupEnd::Paused),
+            Progress::ToBarrier => Ok(GroupEnd::Arrived),
+            progress => self.go_on(group, limits, progress),
+        }
+    }
+
+    #[inline(always)]
+    fn run_compiled(
+        &mut self,
+        group: &mut Group,
+        limits: Limits,
+    ) -> Result<Progress, Box<BadAccess>> {
+        if limits.is_leaving || self.memory.paths.is_some() {
+            return Ok(Progress::None);
+        }
+        self.function.compiled.run(
+            self.call,
+            &mut self.function.observations,
+            self.memory,
+            (self.counts, self.instructions, self.arrival),
+            (group, limits),
+        )
+    }
+
+    /// Runs a group with which compiled code has made `progress`.
+    #[inline(never)]
+    fn go_on(
+        &mut self,
+        mut group: Group,
         mut limits: Limits,
-    ) -> Result<GroupEnd, BadAccess> {
-        let may_run_compiled = !limits.is_leaving && self.memory.paths.is_none();
+        mut progress: Progress,
+    ) -> Result<GroupEnd, Box<BadAccess>> {
         loop {
-            if group.rank >= limits.rank
-                || must_part(&self.call.code.blocks[group.rank as usize], group.lanes)
-            {
-                return Ok(GroupEnd::Reached(group));
-            }
-            let progress = match may_run_compiled {
-                true => {
-                    let Function {
-                        compiled,
-                        observations,
-                        ..
-                    } = self.function;
-                    compiled.run(
-                        self.call,
-                        observations,
-                        self.memory,
-                        (self.counts, self.instructions),
-                        (&mut group, limits),
-                    )?
-                }
-                false => Progress::None,
-            };
             match progress {
                 Progress::None | Progress::Declined => {
                     self.interpret(group, progress == Progress::Declined)?
                 }
                 Progress::ToStart => return Ok(GroupEnd::Reached(group)),
-                Progress::ToPause => return Ok(GroupEnd::Stopped(group)),
+                Progress::ToPause => return Ok(GroupEnd::Paused),
+                Progress::ToBarrier => return Ok(GroupEnd::Arrived),
                 Progress::ToEnd => limits.rank = self.call.ready.first_rank(),
             }
             let (lanes, block) = (group.lanes, &self.call.code.blocks[group.rank as usize]);
@@ -102,6 +121,11 @@ impl GroupRun<'_, '_> {
                 }
                 End::Stop(..) => return Ok(GroupEnd::Stopped(group)),
             };
+            let next = &self.call.code.blocks[group.rank as usize];
+            if group.rank >= limits.rank || must_part(next, lanes) {
+                return Ok(GroupEnd::Reached(group));
+            }
+            progress = self.run_compiled(&mut group, limits)?;
         }
     }
 

@@ -52,8 +52,8 @@ use super::access::AccessBuffer;
 use super::code::LaneField;
 use super::program::Program;
 use super::sites::Site;
-use super::warp::{LANES, Warp};
-use crate::memory::Memory;
+use super::warp::{BarrierArrival, LANES, Warp};
+use crate::memory::{Memory, WARPS};
 use calls::Activation;
 use counting::LaneInstructions;
 use functions::Functions;
@@ -73,13 +73,17 @@ pub(super) struct Simt {
     pub(super) paths: [Vec<u64>; LANES],
     /// The instructions on those paths.
     pub(super) instructions: [u64; LANES],
-    /// Stands in for the private words of the running warp.
-    spare_private: Box<PrivateWords>,
+    /// The arrival at a barrier with which the last run has [ended](SimtExit::Barrier).
+    pub(super) arrival: BarrierArrival,
+    /// The private words of each warp of a team.
+    private: Box<[PrivateWords; WARPS]>,
 }
 
 /// What the scheduler lends to the engine for one run.
 pub(super) struct SimtState<'a> {
     pub(super) program: &'a Program,
+    /// The warp's number in its team.
+    pub(super) index: usize,
     pub(super) warp: &'a mut Warp,
     pub(super) memory: &'a mut Memory,
     pub(super) accesses: &'a mut AccessBuffer,
@@ -103,7 +107,7 @@ pub(super) enum SimtExit {
     /// These lanes have synchronised, and the probe must hear of that. The turn goes on.
     Synchronised(u32),
     TurnOver,
-    /// The lanes have made the warp's [arrival](Warp::arrival) at a barrier.
+    /// The lanes have made their [arrival](Simt::arrival) at a barrier.
     Barrier,
     /// Lane 0 is to make a call for all lanes, on another engine.
     UniformCall,
@@ -135,7 +139,6 @@ pub(super) struct SimtWarp {
     result: Option<u64>,
     /// Whether the lanes have begun the kernel here, and so have no frames yet.
     lacks_frames: bool,
-    private: Box<PrivateWords>,
     /// What the lanes have run here, and has not been added to their own counts.
     instructions: LaneInstructions,
     pace: Pace,
@@ -152,7 +155,6 @@ impl Default for SimtWarp {
             is_parked: false,
             result: None,
             lacks_frames: false,
-            private: Box::default(),
             instructions: LaneInstructions::default(),
             pace: Pace::default(),
         }
@@ -191,14 +193,13 @@ impl SimtWarp {
         self.result = Some(result);
     }
 
-    /// Brings the lanes' counts of instructions up to date, and notes what that has `added` to each.
-    pub(super) fn hand_over_counts(&mut self, warp: &mut Warp, added: &mut [u64; LANES]) {
-        for ((instructions, lane), added) in
-            self.instructions.drain().zip(&mut warp.lanes).zip(added)
-        {
+    /// Brings the lanes' counts of instructions up to date, and returns what that has added to each.
+    pub(super) fn hand_over_counts(&mut self, warp: &mut Warp) -> [u64; LANES] {
+        let added = self.instructions.take();
+        for (lane, instructions) in warp.lanes.iter_mut().zip(added) {
             lane.instructions += instructions;
-            *added = instructions;
         }
+        added
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.
@@ -221,21 +222,22 @@ impl Simt {
             functions: Functions::new(engine),
             paths: Default::default(),
             instructions: [0; LANES],
-            spare_private: Box::default(),
+            arrival: BarrierArrival::default(),
+            private: Box::default(),
         }
     }
 
     /// Gives the active lanes of the warp number `index` lane 0's elements of the per-lane arrays.
     pub(super) fn copy_first_lane(
-        &self,
-        together: &mut SimtWarp,
+        &mut self,
+        together: &SimtWarp,
         (index, warp): (usize, &Warp),
         memory: &mut Memory,
     ) {
         for array in &self.arrays {
             let word = array.first_lanes_word(index, warp.active, memory);
             match together.is_running() {
-                true => together.private.hold(word, memory, &warp.lanes),
+                true => self.private[index].hold(word, memory, &warp.lanes),
                 false => word.write_back(memory, &warp.lanes),
             }
         }
@@ -250,15 +252,15 @@ impl Simt {
         result
     }
 
-    /// Prepares `warp` for a new team.
+    /// Prepares the `warp` number `index` for a new team.
     #[inline]
-    pub(super) fn restart(&mut self, warp: &mut SimtWarp) {
+    pub(super) fn restart(&mut self, index: usize, warp: &mut SimtWarp) {
         if !warp.calls.is_empty() {
             self.functions.recycle(warp.calls.drain(..));
             warp.instructions = LaneInstructions::default();
         }
         warp.is_parked = false;
-        warp.private.forget();
+        self.private[index].forget();
         warp.pace = Pace::default();
     }
 }

@@ -8,6 +8,7 @@ use super::counting::{Counts, LaneInstructions};
 use super::observations::Observations;
 use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
+use crate::ptx::warp::BarrierArrival;
 
 pub(super) enum Compiler {}
 
@@ -36,9 +37,9 @@ impl CompiledFunction {
         _: &mut Activation,
         _: &mut Observations,
         _: &mut WarpMemory,
-        _: (&mut Counts, &mut LaneInstructions),
+        _: (&mut Counts, &mut LaneInstructions, &mut BarrierArrival),
         _: (&mut Group, Limits),
-    ) -> Result<Progress, BadAccess> {
+    ) -> Result<Progress, Box<BadAccess>> {
         Ok(Progress::None)
     }
 }

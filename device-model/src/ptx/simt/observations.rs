@@ -86,9 +86,45 @@ impl Seen {
     }
 }
 
+/// Finds the set of lanes that runs a block most often, by Boyer and Moore's majority vote.
+#[derive(Clone, Copy, Default)]
+pub(super) struct LaneVote {
+    leader: u32,
+    /// The leader's votes, less those for other sets since it took the lead.
+    lead: u32,
+    votes: u32,
+    /// Whether more than one set of lanes has run the block.
+    pub(super) is_contested: bool,
+}
+
+impl LaneVote {
+    /// Only the first visits vote. Later the interpreter sees just what compiled code leaves to it.
+    const VOTES: u32 = 64;
+
+    /// Notes that `lanes` run the block. Returns whether they are the first to differ from others.
+    fn add(&mut self, lanes: u32) -> bool {
+        let differs = self.votes > 0 && lanes != self.leader;
+        if self.votes < Self::VOTES {
+            self.votes += 1;
+            match (self.lead, differs) {
+                (0, _) => (self.leader, self.lead) = (lanes, 1),
+                (_, false) => self.lead += 1,
+                (_, true) => self.lead -= 1,
+            }
+        }
+        differs && !std::mem::replace(&mut self.is_contested, true)
+    }
+
+    /// The block's *usual lanes*: a set that has made at least a quarter of the visits.
+    pub(super) fn usual(self) -> Option<u32> {
+        (self.lead > 0 && 4 * self.lead >= self.votes).then_some(self.leader)
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct BlockObservations {
     pub(super) visits: u32,
+    pub(super) lanes: LaneVote,
     /// The forms with which lanes have started the block.
     pub(super) forms: Forms,
     /// Whether lanes have parted at the block's branch.
@@ -138,6 +174,7 @@ impl Observations {
             self.has_news = true;
         }
         seen.visits = seen.visits.saturating_add(1);
+        self.has_news |= seen.lanes.add(lanes);
         if seen.visits <= OBSERVED_VISITS || was_declined {
             for slot in block.live_at_start.ones() {
                 let (register, ty) = (&registers[slot], code.types[slot]);

@@ -67,33 +67,55 @@ impl PlacedArray {
             stride: self.spacing(),
         };
         PrivateWord {
-            addresses,
-            lanes,
-            size: self.element_size as u32,
             value: memory.read(memory.offset_of(addresses.base)),
             is_newer: true,
+            ..PrivateWord::at(addresses, self.element_size, lanes)
         }
     }
 }
 
-/// A word that each of `lanes` has at its address. Those addresses are valid. Compiled code
-/// reaches the fields by their offsets.
+/// Which lanes have copies of a word, and how those lie. Compiled code compares this as one number.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(super) struct Copies {
+    /// No lanes, for an empty entry.
+    pub(super) lanes: u32,
+    pub(super) size: u16,
+    /// The distance from one lane's address to the next lane's.
+    pub(super) stride: u16,
+}
+
+/// A word that some lanes have at valid addresses. Compiled code reaches the fields by their offsets.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct PrivateWord {
-    pub(super) addresses: Affine,
-    /// No lanes, for an empty entry.
-    pub(super) lanes: u32,
-    pub(super) size: u32,
+    /// The address of lane 0's copy.
+    pub(super) start: u64,
+    pub(super) copies: Copies,
     pub(super) value: u64,
     /// Whether memory lacks `value`.
     pub(super) is_newer: bool,
 }
 
 impl PrivateWord {
+    /// The word at `addresses`, which are local or those of a per-lane array. It has no value yet.
+    #[inline]
+    pub(super) fn at(addresses: Affine, size: usize, lanes: u32) -> Self {
+        Self {
+            start: addresses.base,
+            copies: Copies {
+                lanes,
+                size: size as u16,
+                stride: addresses.stride as u16,
+            },
+            ..Self::default()
+        }
+    }
+
     /// The address after the last copy.
     fn end(&self) -> u64 {
-        self.addresses.at(LANES - 1) + u64::from(self.size)
+        let Copies { size, stride, .. } = self.copies;
+        self.start + (LANES as u64 - 1) * u64::from(stride) + u64::from(size)
     }
 
     /// The offset of each copy in the memory.
@@ -103,12 +125,12 @@ impl PrivateWord {
         memory: &Memory,
         lanes: &'a [Lane; LANES],
     ) -> impl Iterator<Item = usize> + use<'a> {
-        let Affine { base, stride } = self.addresses;
+        let (base, stride) = (self.start, self.copies.stride);
         let (in_local, in_region) = (
             base.wrapping_sub(LOCAL_WINDOW) as usize,
             memory.offset_of(base),
         );
-        lanes_in(self.lanes).map(move |lane| match stride {
+        lanes_in(self.copies.lanes).map(move |lane| match stride {
             0 => lanes[lane].local + in_local,
             _ => in_region + lane * stride as usize,
         })
@@ -116,7 +138,7 @@ impl PrivateWord {
 
     /// What memory has in all copies, if they are equal.
     fn common_value(&self, memory: &mut Memory, lanes: &[Lane; LANES]) -> Option<u64> {
-        let ty = Type::Bits(8 * self.size as u8);
+        let ty = Type::Bits(8 * self.copies.size as u8);
         let mut values =
             (self.offsets(memory, lanes)).map(|offset| extend(ty, memory.read(offset)));
         values
@@ -125,15 +147,15 @@ impl PrivateWord {
     }
 
     pub(super) fn write_back(&self, memory: &mut Memory, lanes: &[Lane; LANES]) {
-        if is_local(self.addresses.base) {
-            let offset = self.addresses.base - LOCAL_WINDOW;
+        if is_local(self.start) {
+            let offset = self.start - LOCAL_WINDOW;
             memory.note_local_stores(LocalExtent {
                 lowest: offset,
                 highest: offset,
             });
         }
         for offset in self.offsets(memory, lanes) {
-            memory.write(offset, self.size as usize, self.value);
+            memory.write(offset, self.copies.size as usize, self.value);
         }
     }
 }
@@ -153,9 +175,9 @@ pub(super) fn entry_of_array(size: usize) -> usize {
 }
 
 fn entry_of(word: &PrivateWord) -> usize {
-    match word.addresses.stride {
-        0 => word.addresses.base as usize / 8 % LOCAL_ENTRIES,
-        _ => entry_of_array(word.size as usize),
+    match word.copies.stride {
+        0 => word.start as usize / 8 % LOCAL_ENTRIES,
+        _ => entry_of_array(word.copies.size as usize),
     }
 }
 
@@ -171,10 +193,10 @@ impl PrivateWords {
         lanes: &[Lane; LANES],
     ) -> Option<&mut PrivateWord> {
         let (entry, key) = (entry_of(&word), |it: &PrivateWord| {
-            (it.addresses, it.size, it.lanes)
+            (it.start, it.copies)
         });
         if key(&self.entries[entry]) != key(&word) {
-            self.release_between([word.addresses.base, word.end() - 1], memory, lanes);
+            self.release_between([word.start, word.end() - 1], memory, lanes);
             if access == Access::Read {
                 word.value = word.common_value(memory, lanes)?;
             }
@@ -201,7 +223,7 @@ impl PrivateWords {
     ) {
         for entry in lanes_in(self.used) {
             let word = &self.entries[entry];
-            if first < word.end() && word.addresses.base <= last {
+            if first < word.end() && word.start <= last {
                 self.release(entry, memory, lanes);
             }
         }
@@ -221,7 +243,7 @@ impl PrivateWords {
     /// get their copies from it when they run again.
     pub(super) fn keep_only_first_lane(&mut self) {
         for word in &mut self.entries[LOCAL_ENTRIES..] {
-            word.lanes &= 1;
+            word.copies.lanes &= 1;
         }
     }
 

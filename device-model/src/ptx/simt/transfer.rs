@@ -131,8 +131,7 @@ impl Simt {
         }
         warp.ends_on_return = first.ends_on_return;
         warp.lacks_frames = false;
-        warp.is_lockstep = program.code(variant).mode == LaneMode::Lockstep;
-        warp.begin_stay(call, from.warp, first.issues);
+        warp.begin_stay(call, from.warp, first.issues, program);
         true
     }
 
@@ -171,8 +170,7 @@ impl Simt {
             lanes: lanes.active,
         });
         (warp.ends_on_return, warp.lacks_frames) = (first.ends_on_return, depth == 0);
-        warp.is_lockstep = program.code(variant).mode == LaneMode::Lockstep;
-        warp.begin_stay(call, lanes, first.issues);
+        warp.begin_stay(call, lanes, first.issues, program);
         true
     }
 
@@ -200,7 +198,8 @@ impl Simt {
 
 impl SimtWarp {
     /// Makes `call` the first of a warp, whose lanes have run so many instructions of their quantum.
-    fn begin_stay(&mut self, mut call: Box<Activation>, warp: &Warp, issues: u64) {
+    fn begin_stay(&mut self, mut call: Box<Activation>, warp: &Warp, issues: u64, program: &Program) {
+        self.is_lockstep = program.code(call.code.variant).mode == LaneMode::Lockstep;
         let lanes = call.lanes;
         let [first, last] = ends_of(lanes);
         for &field in &LaneField::SPECIAL_REGISTERS {

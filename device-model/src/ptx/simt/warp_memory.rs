@@ -55,12 +55,7 @@ impl WarpMemory<'_> {
         lanes: u32,
         access: Access,
     ) -> Option<&mut PrivateWord> {
-        let word = PrivateWord {
-            addresses,
-            lanes,
-            size: size as u32,
-            ..PrivateWord::default()
-        };
+        let word = PrivateWord::at(addresses, size, lanes);
         let is_held = !self.is_observed && self.is_private(addresses, size);
         is_held.then(|| {
             self.private

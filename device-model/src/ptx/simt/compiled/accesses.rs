@@ -1,26 +1,26 @@
 //! Compiles the checks of loads and stores.
 //!
 //! A check has up to three paths. The fast one finds the lines in the cache, or counts them. The
-//! second calls [`Context::check`]. If that fails too, the interpreter runs the segment.
+//! second calls [`context::check_together`]. If that fails too, the interpreter runs the segment.
 
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
-use cranelift_codegen::isa::CallConv;
 use micsim_sim_core::Access;
 
-use super::context::Context;
+use super::context::{self, AccessShape, Callback, Context};
+use super::lane_sets::{Lanes, stretches};
 use super::operands::Operand;
 use super::plan::Method;
 use super::translate::{CheckValues, Translator};
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
-use crate::ptx::jit::backend::{BuilderExt, signature};
+use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::machine_type;
 use crate::ptx::jit::stubs::{count_without_branch, entry_of, start_in_replica};
-use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
+use crate::ptx::simt::private::{Copies, LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
 use crate::ptx::warp::LANES;
 
@@ -43,6 +43,17 @@ pub(super) fn direction(step: &Step) -> Access {
         Kind::Store(_) => Access::Write,
         _ => Access::Read,
     }
+}
+
+/// The word that tells a callback of the accesses of a step, whose addresses lie `stride` apart.
+fn shape(step: &Step, stride: u64) -> i64 {
+    let (size, access) = (step.ty.size(), direction(step));
+    let shape = AccessShape {
+        stride,
+        size,
+        access,
+    };
+    shape.word() as i64
 }
 
 /// The blocks of a check.
@@ -150,31 +161,22 @@ impl Translator<'_, '_> {
         const { assert!(offset_of!(PrivateWords, entries) == 0) };
         let word = self.b.ins().iadd(words, distance);
         let paths = self.new_paths();
-        for (ty, offset, wanted) in [
-            (I64, offset_of!(PrivateWord, addresses.base), addr),
-            (
-                I64,
-                offset_of!(PrivateWord, addresses.stride),
-                self.b.word(stride as i64),
-            ),
-            (
-                I32,
-                offset_of!(PrivateWord, lanes),
-                self.b.use_var(self.lanes),
-            ),
-            (
-                I32,
-                offset_of!(PrivateWord, size),
-                self.b.ins().iconst(I32, step.ty.size() as i64),
-            ),
+        const { assert!(size_of::<Copies>() == 8 && cfg!(target_endian = "little")) };
+        let layout = step.ty.size() << (8 * offset_of!(Copies, size))
+            | stride << (8 * offset_of!(Copies, stride));
+        let lanes = self.running_bits();
+        let lanes = self.b.ins().uextend(I64, lanes);
+        let copies = self.b.ins().bor_imm_u(lanes, layout as i64);
+        for (offset, wanted) in [
+            (offset_of!(PrivateWord, start), addr),
+            (offset_of!(PrivateWord, copies), copies),
         ] {
-            let held = self.b.get(ty, word, offset);
-            let differs = self.b.ins().icmp(IntCC::NotEqual, held, wanted);
+            let held = self.b.get(I64, word, offset);
+            let differs = self.b.ins().icmp(IntCC::NotEqual, wanted, held);
             self.b.branch_if(differs, paths.slow);
         }
         self.b.ins().jump(paths.found, &[word.into()]);
-        let hold = Context::hold as *const ();
-        self.finish_check(hold, (step, addr, stride), paths, fallback)
+        self.finish_check(context::hold_word, (step, addr, stride), paths, fallback)
     }
 
     fn new_paths(&mut self) -> Paths {
@@ -208,37 +210,21 @@ impl Translator<'_, '_> {
         let offset = self.offset_in_table(step, addr, stride, paths.slow);
         let pointer = self.pointer(offset);
         look_up(self, step, offset, pointer, paths);
-        let check = Context::check as *const ();
-        self.finish_check(check, (step, addr, stride), paths, fallback)
+        self.finish_check(context::check_together, (step, addr, stride), paths, fallback)
     }
 
-    /// Emits the slow path of a check, which calls a `method` like [`Context::check`]. Returns the pointer
-    /// that either path has found.
+    /// Emits the slow path of a check, which asks `callback`. Returns the pointer that either path has found.
     fn finish_check(
         &mut self,
-        method: *const (),
+        callback: Callback,
         (step, addr, stride): (&Step, Value, u64),
         paths: Paths,
         fallback: ir::Block,
     ) -> Value {
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);
-        let function = self.b.word(method as i64);
-        let [size, writes] = [step.ty.size() as i64, direction(step) as i64]
-            .map(|number| self.b.ins().iconst(I32, number));
-        let arguments = [
-            self.context,
-            addr,
-            self.b.word(stride as i64),
-            size,
-            self.b.use_var(self.lanes),
-            writes,
-        ];
-        let signature = signature(self.convention, &[I64, I64, I64, I32, I32, I32], &[I64]);
-        let pointer = self
-            .b
-            .call_at(function, signature, &arguments)
-            .expect("the signature has a result");
+        let arguments = [addr, self.running_bits(), self.b.word(shape(step, stride))];
+        let pointer = self.call_back(callback, &arguments);
         self.b
             .ins()
             .brif(pointer, paths.found, &[pointer.into()], fallback, &[]);
@@ -262,8 +248,10 @@ impl Translator<'_, '_> {
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and no element at `stride` from it lies in a per-lane array.
     fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
-        let [base, covered] = [Field::Base, Field::Covered].map(|field| self.check_value(field));
+        // A load that directly precedes its use becomes part of that instruction.
+        let base = self.check_value(Field::Base);
         let offset = self.b.ins().isub(addr, base);
+        let covered = self.check_value(Field::Covered);
         let is_outside = self
             .b
             .ins()
@@ -330,26 +318,11 @@ impl Translator<'_, '_> {
 
         self.b.seal_block(paths.slow);
         self.b.switch_to_block(paths.slow);
-        let kind = self
-            .b
-            .word(step.ty.size() as i64 * 2 + direction(step) as i64);
-        for (index, argument) in [addr, lane, kind].into_iter().enumerate() {
-            self.b.set(
-                self.context,
-                offset_of!(Context, lane_access) + index * size_of::<u64>(),
-                argument,
-            );
-        }
-        let stub = self.b.word(self.check_lane_stub);
-        self.b.call_at(
-            stub,
-            signature(CallConv::PreserveAll, &[I64], &[]),
-            &[self.context],
-        );
-        let pointer = self.field(I64, offset_of!(Context, lane_access));
+        let arguments = [addr, lane, self.b.word(shape(step, 0))];
+        let pointer = self.call_back(context::check_lane, &arguments);
         self.found_if(pointer, pointer, paths);
         let (lanes, all) = (
-            self.b.use_var(self.lanes),
+            self.running_bits(),
             self.b.ins().iconst(I32, i64::from(u32::MAX)),
         );
         let from_here = self.b.ins().ishl(all, lane);
@@ -379,9 +352,8 @@ impl Translator<'_, '_> {
         let mark = self
             .b
             .ins()
-            .uload8(I64, MemFlagsData::trusted(), entry, direction(step) as i32);
+            .uload8(I32, MemFlagsData::trusted(), entry, direction(step) as i32);
         let epoch = self.check_value(Field::Epoch);
-        let epoch = self.b.ins().uextend(I64, epoch);
         let is_cached = self
             .b
             .ins()
@@ -392,7 +364,8 @@ impl Translator<'_, '_> {
                 .ins()
                 .icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, mark, i64::from(COLD));
         self.b.branch_if(is_whole, paths.slow);
-        let start = self.b.ins().band_imm_u(offset, LINE as i64 - 1);
+        let start = self.b.ins().ireduce(I32, offset);
+        let start = self.b.ins().band_imm_u(start, LINE as i64 - 1);
         let end = self.b.ins().iadd_imm_u(start, step.ty.size() as i64);
         let is_allocated = self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, end, mark);
         self.b.ins().brif(
@@ -407,8 +380,13 @@ impl Translator<'_, '_> {
     /// The offsets of the lowest and the highest running lane's elements. Goes to `slow` if the lanes
     /// have a gap.
     fn end_elements(&mut self, offset: Value, size: u64, slow: ir::Block) -> [Value; 2] {
+        if let Lanes::Constant(lanes) = self.running()
+            && stretches(lanes).count() == 1
+        {
+            return (self.end_lanes()).map(|lane| self.element(offset, lane, size));
+        }
         let (lanes, [part, known]) = (
-            self.b.use_var(self.lanes),
+            self.running_bits(),
             [self.b.cold_block(), self.b.create_block()],
         );
         let is_part = self.b.ins().icmp_imm_s(IntCC::NotEqual, lanes, -1);

@@ -5,6 +5,8 @@
 //! interpreter sees them, and must *conform* to the plan before compiled code does.
 #![expect(unsafe_code)]
 
+use std::mem::MaybeUninit;
+
 use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
@@ -16,12 +18,12 @@ use crate::ptx::simt::arithmetic::Execution;
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::counting::LaneInstructions;
 use crate::ptx::simt::observations::{Form, Observations, describe};
-use crate::ptx::simt::private::{PrivateWord, PrivateWords};
+use crate::ptx::simt::private::PrivateWords;
 use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::sites::Site;
-use crate::ptx::warp::Lane;
+use crate::ptx::warp::{BarrierArrival, Lane};
 
 /// Where the running lanes stand when compiled code returns, or when a call of the interpreter does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,16 +37,41 @@ pub(super) enum Status {
     AtEnd,
     /// The same, and their registers have been described.
     AtEndDescribed,
-    /// At a barrier or at the end of the turn, with the forms that the next block starts with.
+    /// Past a back edge at which their issues ran out, with the forms that the next block starts with.
     Paused,
+    /// The same past a barrier, at which they have made their [arrival](Context::arrival).
+    Arrived,
     Faulted,
 }
 
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
 
-/// By the numbers that compiled code passes.
-const DIRECTIONS: [Access; 2] = [Access::Read, Access::Write];
+/// A method of the [`Context`] that compiled code calls. Its arguments are in the context.
+pub(super) type Callback = for<'c, 'a, 'm> extern "C" fn(&'c mut Context<'a, 'm>);
+
+/// What compiled code tells a [`Callback`] of an access, in one word.
+#[derive(Clone, Copy)]
+pub(super) struct AccessShape {
+    /// The distance from one lane's address to the next lane's.
+    pub(super) stride: u64,
+    pub(super) size: u64,
+    pub(super) access: Access,
+}
+
+impl AccessShape {
+    pub(super) fn word(self) -> u64 {
+        self.stride << 8 | self.size << 1 | self.access as u64
+    }
+
+    fn from_word(word: u64) -> Self {
+        Self {
+            stride: word >> 8,
+            size: word >> 1 & 0x7f,
+            access: [Access::Read, Access::Write][word as usize & 1],
+        }
+    }
+}
 
 #[repr(C)]
 pub(super) struct Context<'a, 'm> {
@@ -83,9 +110,13 @@ pub(super) struct Context<'a, 'm> {
     pub(super) local_stores: LocalExtent,
     /// See [`Memory::shared_start`](crate::memory::Memory::shared_start).
     pub(super) shared: *mut u8,
-    /// The arguments of [`check_lane`](Self::check_lane): the address, the lane, and twice the size
-    /// plus 1 for a write. The result replaces the first.
-    pub(super) lane_access: [u64; 3],
+    /// The block that follows a stop at which the lanes have paused or arrived.
+    pub(super) next_rank: Rank,
+    pub(super) arrival: *mut BarrierArrival,
+    /// The callback that a rare path calls, and its arguments. Its result replaces the first. Passing them in
+    /// registers would constrain the hot code around the call.
+    pub(super) callback: MaybeUninit<Callback>,
+    pub(super) arguments: [u64; 3],
 
     /// The fields from here on are Rust's alone.
     pub(super) registers: *mut [Register],
@@ -95,7 +126,7 @@ pub(super) struct Context<'a, 'm> {
     pub(super) call_lanes: u32,
     pub(super) observations: &'a mut Observations,
     pub(super) memory: &'a mut WarpMemory<'m>,
-    pub(super) fault: Option<BadAccess>,
+    pub(super) fault: Option<Box<BadAccess>>,
 }
 
 /// Gives `lanes` these forms in their registers, if their values allow that. Lanes other than
@@ -131,11 +162,11 @@ pub(super) fn conform(
 impl Context<'_, '_> {
     /// Interprets the segment number `index` for `lanes`. If its results do not conform, this also
     /// interprets the rest of the block.
-    pub(super) extern "C" fn interpret(&mut self, index: u32, lanes: u32) -> Status {
+    fn interpret(&mut self, index: usize, lanes: u32) -> Status {
         // SAFETY: the registers are lent for the whole run, and the compiled code that shares them
         // waits for this call.
         let registers = unsafe { &mut *self.registers };
-        let (segment, code) = (&self.segments[index as usize], self.code);
+        let (segment, code) = (&self.segments[index], self.code);
         let block = &code.blocks[segment.rank as usize];
         self.observations.interpreted += segment.steps.len() as u64;
         for &slot in &segment.written {
@@ -187,7 +218,7 @@ impl Context<'_, '_> {
             match execution.run(step, self.memory) {
                 Ok(seen) => self.observations.note_step(step.number, seen),
                 Err(fault) => {
-                    self.fault = Some(fault);
+                    self.fault = Some(Box::new(fault));
                     return false;
                 }
             }
@@ -195,74 +226,63 @@ impl Context<'_, '_> {
         true
     }
 
-    /// Runs [`WarpMemory::check_together`]. Returns where lane 0's element lies in the host's memory,
-    /// or null.
-    pub(super) extern "C" fn check(
-        &mut self,
-        base: u64,
-        stride: u64,
-        size: u32,
-        lanes: u32,
-        writes: u32,
-    ) -> *mut u8 {
-        let access = DIRECTIONS[writes as usize];
-        let offset =
-            (self.memory).check_together(Affine { base, stride }, size as usize, lanes, access);
-        // Lane 0's element may lie below the block, and so in another part of a replica.
-        let skipped = stride as usize * lanes.trailing_zeros() as usize;
-        offset.map_or(std::ptr::null_mut(), |offset| {
-            self.memory
-                .memory
-                .pointer(offset + skipped)
-                .wrapping_sub(skipped)
-        })
+    /// The arguments of a callback for an access: lane 0's address, the lanes, and the [`AccessShape`].
+    fn access_in_arguments(&self) -> (Affine, u32, AccessShape) {
+        let [base, lanes, shape] = self.arguments;
+        let shape = AccessShape::from_word(shape);
+        let stride = shape.stride;
+        (Affine { base, stride }, lanes as u32, shape)
     }
+}
 
-    /// Runs [`WarpMemory::private_word`]. Returns the word, or null.
-    pub(super) extern "C" fn hold(
-        &mut self,
-        base: u64,
-        stride: u64,
-        size: u32,
-        lanes: u32,
-        writes: u32,
-    ) -> *mut PrivateWord {
-        let (addresses, access) = (Affine { base, stride }, DIRECTIONS[writes as usize]);
-        let word = (self.memory).private_word(addresses, size as usize, lanes, access);
-        word.map_or(std::ptr::null_mut(), std::ptr::from_mut)
-    }
+/// Runs [`Context::interpret`] for the segment and the lanes in the arguments. The result is the status.
+pub(super) extern "C" fn interpret(context: &mut Context) {
+    let [index, lanes, _] = context.arguments;
+    context.arguments[0] = context.interpret(index as usize, lanes as u32) as u64;
+}
 
-    /// Writes back and forgets the private words of local memory.
-    pub(super) extern "C" fn release_local_words(&mut self) {
-        let WarpMemory {
-            memory,
-            lanes,
-            private,
-            ..
-        } = self.memory;
-        private.release_between(
-            [LOCAL_WINDOW, LOCAL_WINDOW + LOCAL as u64 - 1],
-            memory,
-            lanes,
-        );
-    }
+/// Runs [`WarpMemory::check_together`]. The result is where lane 0's element lies in the host's memory, or null.
+pub(super) extern "C" fn check_together(context: &mut Context) {
+    let (addresses, lanes, AccessShape { size, access, .. }) = context.access_in_arguments();
+    let offset = (context.memory).check_together(addresses, size as usize, lanes, access);
+    // Lane 0's element may lie below the block, and so in another part of a replica.
+    let skipped = addresses.stride as usize * lanes.trailing_zeros() as usize;
+    let first = offset.map(|offset| context.memory.memory.pointer(offset + skipped));
+    context.arguments[0] = first.map_or(0, |first| first.wrapping_sub(skipped) as u64);
+}
 
-    /// Checks and counts the access in `lane_access`. The result is the host's pointer, or null.
-    pub(super) extern "C" fn check_lane(&mut self) {
-        let [addr, lane, kind] = self.lane_access;
-        let (size, kind) = (
-            kind / 2,
-            [AccessKind::Read, AccessKind::Write][kind as usize % 2],
-        );
-        let WarpMemory {
-            memory,
-            lanes,
-            private,
-            ..
-        } = self.memory;
-        private.release_between([addr, addr.saturating_add(size - 1)], memory, lanes);
-        let access = MemoryAccess::single(addr, size as u8, kind, Site::UNKNOWN);
-        let offset = locate(memory, &lanes[lane as usize], &access);
-        self.lane_access[0] = offset.map_or(0, |offset| memory.pointer(offset) as u64);
-    }
+/// Runs [`WarpMemory::private_word`]. The result points to the word, or is null.
+pub(super) extern "C" fn hold_word(context: &mut Context) {
+    let (addresses, lanes, AccessShape { size, access, .. }) = context.access_in_arguments();
+    let word = (context.memory).private_word(addresses, size as usize, lanes, access);
+    context.arguments[0] = word.map_or(0, |word| std::ptr::from_mut(word) as u64);
+}
+
+/// Writes back and forgets the private words of local memory.
+pub(super) extern "C" fn release_local_words(context: &mut Context) {
+    let WarpMemory {
+        memory,
+        lanes,
+        private,
+        ..
+    } = context.memory;
+    let local_memory = [LOCAL_WINDOW, LOCAL_WINDOW + LOCAL as u64 - 1];
+    private.release_between(local_memory, memory, lanes);
+}
+
+/// Checks and counts the access of one lane, whose number stands in for the lanes among the arguments. The
+/// result is the host's pointer, or null.
+pub(super) extern "C" fn check_lane(context: &mut Context) {
+    let (Affine { base: addr, .. }, lane, shape) = context.access_in_arguments();
+    let WarpMemory {
+        memory,
+        lanes,
+        private,
+        ..
+    } = context.memory;
+    private.release_between([addr, addr.saturating_add(shape.size - 1)], memory, lanes);
+    let kind = AccessKind::new(shape.access, false);
+    let access = MemoryAccess::single(addr, shape.size as u8, kind, Site::UNKNOWN);
+    let offset = locate(memory, &lanes[lane as usize], &access);
+    context.arguments[0] = offset.map_or(0, |offset| memory.pointer(offset) as u64);
 }

@@ -85,7 +85,7 @@ impl Translator<'_, '_> {
         self.b.switch_to_block(compare);
         let (farthest, lanes) = (
             constant(self.b, step.ty, u64::MAX),
-            self.b.use_var(self.lanes),
+            self.running(),
         );
         self.b.def_var(base, now);
         self.b.def_var(distance, farthest);

@@ -10,6 +10,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::context::Context;
+use super::lane_sets::Lanes;
 use super::translate::Translator;
 use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::BuilderExt;
@@ -22,18 +23,13 @@ impl Translator<'_, '_> {
         self.b.set(self.context, offset, sum);
     }
 
-    fn width(&mut self) -> Value {
-        let lanes = self.b.use_var(self.lanes);
-        let width = self.b.ins().popcnt(lanes);
-        self.b.ins().uextend(I64, width)
-    }
-
     pub(super) fn count_block(&mut self, block: &Block) {
         let counts = self.b.use_var(self.counters.counts);
         let counts = self.b.ins().iadd_imm_u(counts, block.cost.0 as i64);
         self.b.def_var(self.counters.counts, counts);
-        if block.redundant_flops.0 != 0 {
-            let lanes = self.b.use_var(self.lanes);
+        let may_have_first_lane = self.constant_lanes.is_none_or(|lanes| lanes & 1 == 1);
+        if block.redundant_flops.0 != 0 && may_have_first_lane {
+            let lanes = self.running_bits();
             let has_first_lane = self.b.ins().band_imm_u(lanes, 1);
             let [flops, none] = [self.b.word(block.redundant_flops.0 as i64), self.b.word(0)];
             let flops = self.b.ins().select(has_first_lane, flops, none);
@@ -76,10 +72,7 @@ impl Translator<'_, '_> {
 
     /// Moves the counts of the running lanes to the context, before those lanes change.
     pub(super) fn flush_counts(&mut self) {
-        let (counts, lanes) = (
-            self.b.use_var(self.counters.counts),
-            self.b.use_var(self.lanes),
-        );
+        let (counts, lanes) = (self.b.use_var(self.counters.counts), self.running());
         let (issues, width, none) = (self.issues(), self.width(), self.b.word(0));
         self.b.def_var(self.counters.issues, issues);
         self.b.def_var(self.counters.counts, none);
@@ -91,14 +84,15 @@ impl Translator<'_, '_> {
             self.b.get(I32, self.context, offset_of!(Context, ran)),
             self.b.ins().iconst(I32, 0),
         );
-        let have_run = self.b.ins().select(instructions, lanes, none);
+        let bits = self.bits_of(lanes);
+        let have_run = self.b.ins().select(instructions, bits, none);
         let ran = self.b.ins().bor(ran, have_run);
         self.b.set(self.context, offset_of!(Context, ran), ran);
         self.add_to_lanes(lanes, instructions);
     }
 
     /// Does what [`LaneInstructions::add`](crate::ptx::simt::counting::LaneInstructions::add) does.
-    fn add_to_lanes(&mut self, lanes: Value, instructions: Value) {
+    fn add_to_lanes(&mut self, lanes: Lanes, instructions: Value) {
         let differences = self
             .b
             .get(I64, self.context, offset_of!(Context, instructions));

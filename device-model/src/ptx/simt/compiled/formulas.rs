@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{self, InstBuilder, Value};
 use micsim_ptx::Type;
 
 use super::lane_loop::{LaneLoop, LaneStep};
+use super::lane_sets::Lanes;
 use super::operands::{Operand, Source};
 use super::plan::Method;
 use super::segments::Segment;
@@ -99,7 +100,7 @@ impl Translator<'_, '_> {
                 operands.insert(step.to, Operand { source, ty });
             }
         }
-        let lanes = self.b.use_var(self.lanes);
+        let lanes = self.running();
         let outputs = Vec::from_iter(
             segment
                 .outputs
@@ -168,13 +169,16 @@ impl Translator<'_, '_> {
             let [first, _] = self.end_lanes();
             return self.result_at(step, operation, from, Some(first));
         }
-        let [by_first, by_last] = self.end_lanes().map(|lane| {
-            let result = self.result_at(step, operation, from, Some(lane));
-            let distance = self.b.ins().imul_imm_s(lane, stride as i64);
-            let distance = reinterpret(self.b, distance, U64, types[step.to as usize]);
-            self.b.ins().isub(result, distance)
-        });
+        let [first, last] = self.end_lanes();
+        let base_by = |this: &mut Self, lane| {
+            let result = this.result_at(step, operation, from, Some(lane));
+            let distance = this.b.ins().imul_imm_s(lane, stride as i64);
+            let distance = reinterpret(this.b, distance, U64, types[step.to as usize]);
+            this.b.ins().isub(result, distance)
+        };
+        let by_first = base_by(self, first);
         if step.widens(operation, types) {
+            let by_last = base_by(self, last);
             let wraps = self.b.ins().icmp(IntCC::NotEqual, by_first, by_last);
             self.b.branch_if(wraps, fallback);
         }
@@ -272,7 +276,7 @@ impl Translator<'_, '_> {
     }
 
     /// Turns into words the formulas of `lanes` that the block `next` takes to be varying.
-    pub(super) fn expand_for(&mut self, next: Rank, forms: &Forms, lanes: Value) {
+    pub(super) fn expand_for(&mut self, next: Rank, forms: &Forms, lanes: Lanes) {
         let plan = self.plan;
         let mut lane_loop = LaneLoop::default();
         for slot in plan.code.blocks[next as usize].live_at_start.ones() {

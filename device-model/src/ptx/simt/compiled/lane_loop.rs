@@ -2,11 +2,12 @@
 //!
 //! A value that only later steps of the loop read stays in one of the host's registers.
 
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use cranelift_frontend::Variable;
 use micsim_ptx::Type;
 
+use super::lane_sets::Lanes;
 use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
 use crate::ptx::code::U64;
@@ -37,6 +38,10 @@ pub(super) struct LaneLoop<'a> {
 }
 
 impl LaneStep<'_> {
+    pub(super) fn is_store(&self) -> bool {
+        matches!(self.step.kind, Kind::Store(_))
+    }
+
     /// Whether this is an access that each lane has to check.
     pub(super) fn is_scattered(&self) -> bool {
         self.pointer.is_none() && !matches!(self.step.kind, Kind::Compute(_))
@@ -53,116 +58,52 @@ impl LaneLoop<'_> {
 }
 
 impl Translator<'_, '_> {
-    /// Emits the loop for `lanes`, with a second one of vector instructions if its steps suit those.
-    pub(super) fn lane_loop(&mut self, lane_loop: &LaneLoop, lanes: Value) {
-        let has_effect =
-            |step: &LaneStep| matches!(step.step.kind, Kind::Store(_)) || step.is_scattered();
+    /// Emits the loop for `lanes`. If its steps suit vector instructions, those take all lanes that they can.
+    pub(super) fn lane_loop(&mut self, lane_loop: &LaneLoop, lanes: Lanes) {
+        let has_effect = |step: &LaneStep| step.is_store() || step.is_scattered();
         if lane_loop.outputs.is_empty() && !lane_loop.steps.iter().any(has_effect) {
             return;
         }
-        // The parameters of `after` are the lanes in which each predicate holds.
-        let after = self.b.create_block();
-        let holds = Vec::from_iter(
-            lane_loop
-                .predicates()
-                .map(|_| self.b.append_block_param(after, I32)),
-        );
-        if lane_loop.suits_vectors() {
-            let some_lanes = self.b.create_block();
-            let needs_each_lane = self.needs_each_lane(lane_loop, lanes);
-            self.b.branch_if(needs_each_lane, some_lanes);
-            self.vector_loop(lane_loop, lanes, after);
-            self.b.seal_block(some_lanes);
-            self.b.switch_to_block(some_lanes);
+        // The lanes in which each predicate holds.
+        let none = self.b.ins().iconst(I32, 0);
+        let holds = Vec::from_iter(lane_loop.predicates().map(|_| self.b.declare_var(I32)));
+        holds.iter().for_each(|&holds| self.b.def_var(holds, none));
+        match (lane_loop.suits_vectors(), lanes) {
+            (false, _) => self.scalar_loop(lane_loop, lanes, &holds),
+            (true, Lanes::Constant(lanes)) => match self.vectors_of_pairs(lane_loop, lanes, &holds) {
+                0 => {}
+                rest => self.scalar_loop(lane_loop, Lanes::Constant(rest), &holds),
+            },
+            (true, Lanes::Computed(lanes)) => {
+                let rest = self.vectors_of_lowest(lane_loop, lanes, &holds);
+                self.only_if(rest, |this| {
+                    this.scalar_loop(lane_loop, Lanes::Computed(rest), &holds)
+                });
+            }
         }
-        self.scalar_loop(lane_loop, lanes, after);
-        self.b.seal_block(after);
-        self.b.switch_to_block(after);
         for (&(slot, _), holds) in lane_loop.predicates().zip(holds) {
+            let holds = self.b.use_var(holds);
             self.store_predicate(slot, holds, lanes);
         }
     }
 
-    /// Not zero if a loop must leave alone all but its `lanes`, or has too few of them for vectors.
-    fn needs_each_lane(&mut self, lane_loop: &LaneLoop, lanes: Value) -> Value {
-        let stores = |step: &LaneStep| matches!(step.step.kind, Kind::Store(_));
-        if lane_loop.steps.iter().any(stores) {
-            return self.b.ins().bnot(lanes);
+    /// Adds the lanes in `bits` to those in which each predicate `holds`.
+    pub(super) fn add_to_predicates(&mut self, holds: &[Variable], bits: Vec<Value>) {
+        for (&holds, bits) in holds.iter().zip(bits) {
+            let so_far = self.b.use_var(holds);
+            let so_far = self.b.ins().bor(so_far, bits);
+            self.b.def_var(holds, so_far);
         }
-        let outputs = lane_loop
-            .outputs
-            .iter()
-            .filter(|(_, it)| it.ty != Type::Predicate);
-        let needing = self.lanes_that_need(&Vec::from_iter(outputs.map(|&(slot, _)| slot)));
-        let are_few = (self.b.ins()).icmp_imm_u(IntCC::UnsignedLessThanOrEqual, lanes, 0xf);
-        let are_few = self.b.ins().uextend(I32, are_few);
-        self.b.ins().bor(needing, are_few)
     }
 
-    /// Emits a loop over each stretch of adjacent `lanes`, of which there is at least one. `emit` is given
-    /// the stretch's first lane and the one after its last.
-    pub(super) fn for_each_stretch(
-        &mut self,
-        lanes: Value,
-        emit: impl FnOnce(&mut Self, [Value; 2]),
-    ) {
-        let [stretch, after] = [(); 2].map(|()| self.b.next_block());
-        let lanes = self.b.ins().uextend(I64, lanes);
-        self.b.ins().jump(stretch, &[lanes.into()]);
-
-        // Adding its lowest lane to a set clears the lowest stretch, and sets the lane after it.
-        let rest = self.b.append_block_param(stretch, I64);
-        self.b.switch_to_block(stretch);
-        let negated = self.b.ins().ineg(rest);
-        let lowest = self.b.ins().band(rest, negated);
-        let carried = self.b.ins().iadd(rest, lowest);
-        let ends = [rest, carried].map(|set| self.b.ins().ctz(set));
-        emit(self, ends);
-        let left = self.b.ins().band(rest, carried);
-        self.b.ins().brif(left, stretch, &[left.into()], after, &[]);
-        self.b.seal_block(stretch);
-        self.b.seal_block(after);
-        self.b.switch_to_block(after);
-    }
-
-    /// Emits a loop over `lanes`, of which there is at least one.
-    pub(super) fn for_each_lane(&mut self, lanes: Value, emit: impl FnOnce(&mut Self, Value)) {
-        self.for_each_stretch(lanes, |this, [first, end]| {
-            let [body, done] = [(); 2].map(|()| this.b.next_block());
-            this.b.ins().jump(body, &[first.into()]);
-            let lane = this.b.append_block_param(body, I64);
-            this.b.switch_to_block(body);
-            emit(this, lane);
-            let next = this.b.ins().iadd_imm_u(lane, 1);
-            let is_done = this.b.ins().icmp(IntCC::Equal, next, end);
-            this.b.ins().brif(is_done, done, &[], body, &[next.into()]);
-            this.b.seal_block(body);
-            this.b.seal_block(done);
-            this.b.switch_to_block(done);
-        });
-    }
-
-    /// Emits a loop over `lanes`, which goes on to `after` with the lanes in which each predicate holds.
-    fn scalar_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: Block) {
-        let none = self.b.ins().iconst(I32, 0);
-        let holds = Vec::from_iter(lane_loop.predicates().map(|_| self.b.declare_var(I32)));
-        holds.iter().for_each(|&holds| self.b.def_var(holds, none));
+    fn scalar_loop(&mut self, lane_loop: &LaneLoop, lanes: Lanes, holds: &[Variable]) {
         let has_checks = lane_loop.steps.iter().any(LaneStep::is_scattered);
         self.loop_check_values = has_checks.then(|| self.check_values());
         self.for_each_lane(lanes, |this, lane| {
-            for (&holds, bit) in holds.iter().zip(this.run_lane(lane_loop, lane)) {
-                let so_far = this.b.use_var(holds);
-                let so_far = this.b.ins().bor(so_far, bit);
-                this.b.def_var(holds, so_far);
-            }
+            let bits = this.run_lane(lane_loop, lane);
+            this.add_to_predicates(holds, bits);
         });
         self.loop_check_values = None;
-        let holds = Vec::from_iter(
-            holds
-                .iter()
-                .map(|&holds| BlockArg::from(self.b.use_var(holds))),
-        );
-        self.b.ins().jump(after, &holds);
     }
 
     /// Emits the steps and the outputs of one lane. Returns the lane's bit of each predicate.

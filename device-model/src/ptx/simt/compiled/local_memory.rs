@@ -9,11 +9,11 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use micsim_sim_core::Access;
 
 use super::accesses::{Paths, direction};
-use super::context::Context;
+use super::context::{self, Context};
 use super::translate::Translator;
 use crate::memory::LOCAL;
 use crate::ptx::code::LOCAL_WINDOW;
-use crate::ptx::jit::backend::{BuilderExt, signature};
+use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::stubs::note_local_store;
 use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWords};
 use crate::ptx::simt::step::Step;
@@ -29,11 +29,7 @@ impl Translator<'_, '_> {
         self.b.ins().brif(held, release, &[], after, &[]);
         self.b.seal_block(release);
         self.b.switch_to_block(release);
-        let method = self
-            .b
-            .word(Context::release_local_words as *const () as i64);
-        let signature = signature(self.convention, &[I64], &[]);
-        self.b.call_at(method, signature, &[self.context]);
+        self.call_back(context::release_local_words, &[]);
         self.b.ins().jump(after, &[]);
         self.b.seal_block(after);
         self.b.switch_to_block(after);

@@ -9,17 +9,19 @@
 //! |---|---|
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
-//! | [`operands`] | Find a register's value within a stretch |
+//! | [`operands`], [`lane_sets`] | Find a register's value within a stretch, and the lanes that run it |
 //! | [`formulas`], [`countdowns`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`], [`local_memory`] | Compile what is done for each lane |
-//! | [`context`] | Lets compiled code call the interpreter |
+//! | [`context`], [`callbacks`] | Let compiled code call the interpreter |
 
 mod accesses;
+mod callbacks;
 mod context;
 mod countdowns;
 mod counting;
 mod formulas;
 mod lane_loop;
+mod lane_sets;
 mod local_memory;
 mod operands;
 mod plan;
@@ -29,6 +31,7 @@ mod shuffles;
 mod translate;
 mod vector_loop;
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -37,14 +40,15 @@ use micsim_sim_core::Engine;
 use super::calls::{Activation, Group, Limits, Progress};
 use super::code::{Rank, SimtCode};
 use super::counting::{Counts, LaneInstructions};
-use super::observations::{Form, FormList, Observations, describe, describe_also};
+use super::observations::{FormList, Observations, describe, describe_also};
 use super::registers::Register;
 use super::warp_memory::WarpMemory;
 use crate::memory::LocalExtent;
 use crate::memory::lines::LINE;
 use crate::ptx::access::BadAccess;
-use crate::ptx::code::{LaneField, PackedCounts, Stop};
+use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::Backend;
+use crate::ptx::warp::BarrierArrival;
 use context::{Context, MAX_WAITING_PLACES, Status, conform};
 use plan::Plan;
 use segments::Segment;
@@ -67,8 +71,8 @@ const MAX_INSTRUCTIONS: u64 = 1 << 14;
 pub(super) struct Compiler {
     /// [`COST_OF_COMPILING`], or 0 to compile a function whenever anything new has been seen.
     cost_of_compiling: u64,
-    /// Made when the first function is compiled.
-    backend: Option<Backend>,
+    /// Made when the first function is compiled, with the address of the [stub](callbacks).
+    backend: Option<(Backend, i64)>,
 }
 
 /// The latest machine code of a function, if it has any.
@@ -84,8 +88,8 @@ struct MachineCode {
     /// The [`WarpMemory::is_observed`] for which the code was compiled.
     is_observed: bool,
     blocks: Vec<CompiledBlock>,
-    /// The [`CompiledBlock::at_start`] of each block, which a call that has paused may still need
-    /// when the function has been compiled again.
+    /// The forms of the live registers at the start of each block. A call that has paused may still need
+    /// them when the function has been compiled again.
     forms: Arc<[FormList]>,
     segments: Vec<Segment>,
     /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
@@ -106,15 +110,16 @@ unsafe impl Send for Compiler {}
 enum Entry {
     #[default]
     Closed,
+    /// All lanes, if they may synchronise.
     WholeWarp,
+    Only(u32),
     Open,
 }
 
 #[derive(Default)]
 struct CompiledBlock {
     entry: Entry,
-    /// The forms of the live registers.
-    at_start: FormList,
+    /// The forms of the live registers after the block's steps.
     at_end: FormList,
 }
 
@@ -168,14 +173,22 @@ impl Compiler {
             return None;
         }
         if self.backend.is_none() {
-            self.backend = Backend::new();
+            let mut backend = Backend::new()?;
+            let stub = callbacks::define_stub(&mut backend)?;
+            self.backend = Some((backend, stub));
         }
+        let (backend, stub) = self.backend.as_mut()?;
         let (address, blocks, segments) =
-            translate::compile(self.backend.as_mut()?, &plan, &waiting_places)?;
+            translate::compile((backend, *stub), &plan, &waiting_places)?;
+        let starts = plan.forms.iter().zip(&plan.code.blocks);
+        let forms = starts.map(|(forms, block)| match forms {
+            Some(forms) => segments::list(&plan, forms, &block.live_at_start),
+            None => FormList::default(),
+        });
         Some(MachineCode {
             address,
             is_observed,
-            forms: blocks.iter().map(|block| block.at_start.clone()).collect(),
+            forms: forms.collect(),
             blocks,
             segments,
             waiting_places,
@@ -187,12 +200,17 @@ impl Compiler {
 impl Activation {
     /// Readies the registers of `group` for compiled code that starts its blocks with `forms`, if that can
     /// be done.
-    #[inline]
+    #[inline(always)]
     fn conform(&mut self, forms: &Arc<[FormList]>, group: Group) -> bool {
         if self.undescribed == Some(group) && Arc::ptr_eq(&self.compiled_forms, forms) {
             self.undescribed = None;
             return true;
         }
+        self.describe_and_conform(forms, group)
+    }
+
+    #[inline(never)]
+    fn describe_and_conform(&mut self, forms: &[FormList], group: Group) -> bool {
         self.describe_registers();
         let (forms, lanes) = (&forms[group.rank as usize], group.lanes);
         let sets = [lanes, self.lanes & !lanes];
@@ -215,20 +233,21 @@ impl CompiledFunction {
     /// Runs compiled code from the start of the block of `group`, which becomes the lanes that ran
     /// last. Lanes that were left waiting on the way become ready.
     #[expect(unsafe_code)]
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(
         &mut self,
         call: &mut Activation,
         observations: &mut Observations,
         warp_memory: &mut WarpMemory,
-        (counts, instructions): (&mut Counts, &mut LaneInstructions),
+        (counts, instructions, arrival): (&mut Counts, &mut LaneInstructions, &mut BarrierArrival),
         (group, limits): (&mut Group, Limits),
-    ) -> Result<Progress, BadAccess> {
+    ) -> Result<Progress, Box<BadAccess>> {
         let lanes = group.lanes;
         let may_enter =
             |compiled: &&mut MachineCode| match compiled.blocks[group.rank as usize].entry {
                 Entry::Closed => false,
                 Entry::WholeWarp => lanes & limits.synchronising == u32::MAX,
+                Entry::Only(usual) => lanes == usual,
                 Entry::Open => true,
             };
         let Some(compiled) = self.latest.as_mut().filter(may_enter) else {
@@ -259,7 +278,10 @@ impl CompiledFunction {
             covered: (memory.covered() - 16 * LINE) as u64,
             epoch: memory.traffic().epoch.into(),
             missed: [0; 2],
-            lane_access: [0; 3],
+            next_rank: 0,
+            arrival,
+            callback: MaybeUninit::uninit(),
+            arguments: [0; 3],
             private: &raw mut *warp_memory.private,
             lane_states: warp_memory.lanes.as_ptr(),
             local_stores: LocalExtent::default(),
@@ -297,39 +319,45 @@ impl CompiledFunction {
             rank: context.rank,
             lanes: context.lanes,
         };
-        if status == Status::Paused {
-            let (stop, next) = call.stop_at(group.rank);
-            if let Stop::Barrier { .. } = stop {
-                for field in LaneField::BARRIER_OPERANDS {
-                    describe(call.field(field), Form::UNIFORM, group.lanes);
-                }
-            }
-            call.undescribed = Some(Group {
-                rank: next,
-                ..*group
-            });
-            if !Arc::ptr_eq(&call.compiled_forms, &compiled.forms) {
-                call.compiled_forms = compiled.forms.clone();
-            }
-            return Ok(Progress::ToPause);
+        let progress = match status {
+            Status::Paused => Progress::ToPause,
+            Status::Arrived => Progress::ToBarrier,
+            _ => return Ok(compiled.describe(call, *group, status)),
+        };
+        let next = Group {
+            rank: context.next_rank,
+            lanes: group.lanes,
+        };
+        (call.last_stop, call.undescribed) = (group.rank, Some(next));
+        call.ready.add(next);
+        if !Arc::ptr_eq(&call.compiled_forms, &compiled.forms) {
+            call.compiled_forms = compiled.forms.clone();
         }
-        let block = &compiled.blocks[group.rank as usize];
+        Ok(progress)
+    }
+}
+
+impl MachineCode {
+    /// Writes down the forms of a `group` that the code has left with `status`, and readies the lanes that wait.
+    #[inline(never)]
+    fn describe(&self, call: &mut Activation, group: Group, status: Status) -> Progress {
+        let rank = group.rank as usize;
         let (forms, progress) = match status {
-            Status::AtStart => (&block.at_start[..], Progress::ToStart),
-            Status::AtEnd => (&block.at_end[..], Progress::ToEnd),
+            Status::AtStart => (&self.forms[rank][..], Progress::ToStart),
+            Status::AtEnd => (&self.blocks[rank].at_end[..], Progress::ToEnd),
             _ => (&[][..], Progress::ToEnd),
         };
         for &(slot, form) in forms {
             describe(&mut call.registers[slot as usize], form, group.lanes);
         }
-        for (&rank, lanes) in compiled.waiting_places.iter().zip(*compiled.waiting) {
+        for (&rank, &lanes) in self.waiting_places.iter().zip(&*self.waiting) {
             if lanes != 0 {
-                for &(slot, form) in compiled.blocks[rank as usize].at_start.iter() {
+                for &(slot, form) in self.forms[rank as usize].iter() {
                     describe_also(&mut call.registers[slot as usize], form, lanes);
                 }
                 call.ready.add(Group { rank, lanes });
             }
         }
-        Ok(progress)
+        progress
     }
 }

@@ -3,17 +3,17 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use micsim_ptx::Type;
 
+use super::lane_sets::Lanes;
 use super::translate::Translator;
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{constant, machine_type, reinterpret};
 use crate::ptx::simt::observations::Form;
 use crate::ptx::simt::registers::{Register, Slot};
-use crate::ptx::warp::LANES;
 
 /// Where the lanes' values of a register are, at some point of a segment.
 #[derive(Clone, Copy)]
@@ -59,10 +59,11 @@ impl Translator<'_, '_> {
     }
 
     /// Sets a predicate for `lanes` to whether they are in `holds`.
-    pub(super) fn store_predicate(&mut self, slot: Slot, holds: Value, lanes: Value) {
-        let new = match self.plan.outlives_blocks[slot as usize] {
+    pub(super) fn store_predicate(&mut self, slot: Slot, holds: Value, lanes: Lanes) {
+        let has_others = !matches!(lanes, Lanes::Constant(u32::MAX));
+        let new = match has_others && self.plan.outlives_blocks[slot as usize] {
             true => {
-                let old = self.stored_predicate(slot);
+                let (old, lanes) = (self.stored_predicate(slot), self.bits_of(lanes));
                 self.b.ins().bitselect(lanes, holds, old)
             }
             false => holds,
@@ -82,7 +83,7 @@ impl Translator<'_, '_> {
             (_, Form::Varying, Type::Predicate) => Source::Lanes(self.stored_predicate(slot)),
             (_, Form::Varying, _) => Source::Words(slot),
             (_, Form::Affine(_), Type::Predicate) => {
-                let (holds, lanes) = (self.stored_predicate(slot), self.b.use_var(self.lanes));
+                let (holds, lanes) = (self.stored_predicate(slot), self.running_bits());
                 let holds = self.b.ins().band(holds, lanes);
                 Source::Formula(self.b.ins().icmp_imm_u(IntCC::NotEqual, holds, 0), 0)
             }
@@ -93,17 +94,6 @@ impl Translator<'_, '_> {
             ),
         };
         Operand { source, ty }
-    }
-
-    /// The lowest and the highest running lane, as 64-bit numbers.
-    pub(super) fn end_lanes(&mut self) -> [Value; 2] {
-        let lanes = self.b.use_var(self.lanes);
-        let leading = self.b.ins().clz(lanes);
-        let ends = [
-            self.b.ins().ctz(lanes),
-            self.b.ins().bxor_imm_u(leading, LANES as i64 - 1),
-        ];
-        ends.map(|lane| self.b.ins().uextend(I64, lane))
     }
 
     /// The value that a `lane` has in an operand that is no [`Source::Result`], as a `ty`. Without a

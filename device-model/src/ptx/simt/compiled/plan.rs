@@ -13,6 +13,7 @@ use micsim_ptx::Type;
 
 use crate::ptx::code::{EQUAL, LaneField, Operation, Stop, UNEQUAL, WarpOp};
 use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
+use crate::ptx::simt::group::must_part;
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
 use crate::ptx::simt::private::PlacedArray;
 use crate::ptx::simt::registers::{Slot, is_integer};
@@ -124,6 +125,24 @@ impl<'a> Plan<'a> {
     pub(super) fn is_compiled(&self, rank: Rank) -> bool {
         self.is_visited(rank)
             && (self.is_observed || !self.code.blocks[rank as usize].is_inside_reduction)
+    }
+
+    /// The lanes for which a block has a version of its own, in which they are a constant.
+    pub(super) fn usual_lanes(&self, rank: Rank) -> Option<u32> {
+        let usual = match self.reduction(rank) {
+            Some(_) => Some(u32::MAX),
+            None => self.observations.blocks[rank as usize].lanes.usual(),
+        };
+        let block = &self.code.blocks[rank as usize];
+        usual.filter(|&lanes| self.is_compiled(rank) && !must_part(block, lanes))
+    }
+
+    /// Whether a block has a version for any lanes. Without one, the interpreter runs all but the usual.
+    pub(super) fn serves_any_lanes(&self, rank: Rank) -> bool {
+        let is_contested = self.observations.blocks[rank as usize].lanes.is_contested;
+        self.is_compiled(rank)
+            && self.reduction(rank).is_none()
+            && (is_contested || self.usual_lanes(rank).is_none())
     }
 
     /// Calls `visit` with each register that the code for a block may write.

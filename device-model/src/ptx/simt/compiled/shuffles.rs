@@ -5,6 +5,7 @@ use cranelift_codegen::ir::types::{I32, I64, I64X2};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
 
 use super::lane_loop::LaneLoop;
+use super::lane_sets::Lanes;
 use super::operands::{Operand, words_offset};
 use super::segments::Segment;
 use super::translate::Translator;
@@ -35,7 +36,7 @@ impl Translator<'_, '_> {
         {
             return None;
         }
-        let (source, lanes) = (self.shuffle_operand(step), self.b.use_var(self.lanes));
+        let (source, lanes) = (self.shuffle_operand(step), self.running_bits());
         let one = self.b.ins().iconst(I32, 1);
         let source = self.b.ins().ishl(one, source);
         Some(self.b.ins().band_not(source, lanes))
@@ -56,7 +57,7 @@ impl Translator<'_, '_> {
                 .filter(is_needed)
                 .map(|&[to, from]| (to, from, forms[&from])),
         );
-        let (operand, lanes) = (self.shuffle_operand(step), self.b.use_var(self.lanes));
+        let (operand, lanes) = (self.shuffle_operand(step), self.running_bits());
         let Some(operation) = operation else {
             let source = self.b.ins().band_imm_u(operand, LANES as i64 - 1);
             for (to, from, form) in pairs {
@@ -79,7 +80,7 @@ impl Translator<'_, '_> {
                 outputs,
                 ..LaneLoop::default()
             },
-            lanes,
+            Lanes::Constant(u32::MAX),
         );
         let after = self.b.create_block();
         for distance in [1, 2, 4, 8, 16] {

@@ -3,49 +3,45 @@
 //! The code has a variable for the running lanes, and one for the lanes that wait at each block where
 //! any can. After a block, the lanes at the lowest rank run next. All registers stay in memory, so
 //! the code can be entered at any block, and left at any block's start or end.
+//!
+//! A block has up to two *versions*: one in which the running lanes are a constant, its
+//! [usual lanes](Plan::usual_lanes), and one for any lanes.
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 
-use super::context::{Context, Status};
+use super::context::{self, Context, Status};
+use super::lane_sets::Lanes;
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use super::{CompiledBlock, Entry};
-use crate::ptx::code::Stop;
+use crate::ptx::code::{LaneField, Stop, U64};
 use crate::ptx::jit::backend::{Backend, BuilderExt, signature};
 use crate::ptx::simt::code::{End, Rank, Reduction};
-use crate::ptx::simt::observations::{Form, Forms};
+use crate::ptx::simt::observations::{Form, FormList, Forms};
 use crate::ptx::simt::registers::Slot;
+use crate::ptx::warp::BarrierArrival;
 
 /// Compiles a function, which takes its [`Context`] and its registers and returns a [`Status`].
 pub(super) fn compile(
-    backend: &mut Backend,
+    (backend, stub): (&mut Backend, i64),
     plan: &Plan,
     waiting_places: &[Rank],
 ) -> Option<(NonNull<u8>, Vec<CompiledBlock>, Vec<Segment>)> {
     let convention = backend.convention();
-    // A plain call would have Cranelift keep the values of the loop around it on the stack.
-    let stub = backend.define(
-        signature(CallConv::PreserveAll, &[I64], &[]),
-        |b, context| {
-            let method = b.word(Context::check_lane as *const () as i64);
-            b.call_at(method, signature(convention, &[I64], &[]), context);
-            b.ins().return_(&[]);
-        },
-    )?;
     let (mut blocks, mut segments) = (Vec::new(), Vec::new());
     let address = backend.define(
         signature(convention, &[I64, I64], &[I32]),
         |b, parameters| {
             let mut translator = Translator::new(b, plan, convention, parameters, waiting_places);
-            translator.check_lane_stub = stub.as_ptr() as i64;
+            translator.stub = stub;
             translator.declare_countdowns();
             translator.dispatch();
             blocks.extend((0..plan.code.blocks.len()).map(|rank| translator.block(rank as Rank)));
@@ -94,14 +90,16 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) b: &'a mut FunctionBuilder<'f>,
     pub(super) plan: &'a Plan<'a>,
     pub(super) convention: CallConv,
-    /// The address of code that calls [`Context::check_lane`], and preserves all registers.
-    pub(super) check_lane_stub: i64,
+    /// The address of the [stub](super::callbacks).
+    pub(super) stub: i64,
     /// The pointer to the [`Context`].
     pub(super) context: Value,
     /// The pointer to the first register.
     pub(super) registers: Value,
     /// The running lanes.
     pub(super) lanes: Variable,
+    /// The same, where the code that is being emitted knows them.
+    pub(super) constant_lanes: Option<u32>,
     pub(super) counters: Counters,
     /// Present within a loop over the lanes that checks accesses.
     pub(super) loop_check_values: Option<CheckValues>,
@@ -112,6 +110,8 @@ pub(super) struct Translator<'a, 'f> {
     waiting: BTreeMap<Rank, Variable>,
     /// The code at which lanes arrive at each block that they can reach.
     arrivals: BTreeMap<Rank, ir::Block>,
+    /// The code of each block's version for its usual lanes.
+    usual_versions: BTreeMap<Rank, ir::Block>,
     /// The code that returns. It takes the rank of the running lanes, and the status.
     exit: ir::Block,
     segments: Vec<Segment>,
@@ -142,6 +142,8 @@ impl<'a, 'f> Translator<'a, 'f> {
             .collect();
         let reached = (0..).zip(&plan.forms).filter(|(_, forms)| forms.is_some());
         let arrivals = reached.map(|(rank, _)| (rank, b.create_block())).collect();
+        let ranks = (0..plan.forms.len() as Rank).filter(|&rank| plan.usual_lanes(rank).is_some());
+        let usual_versions = ranks.map(|rank| (rank, b.create_block())).collect();
         let exit = b.cold_block();
         b.append_block_param(exit, I32);
         b.append_block_param(exit, I32);
@@ -150,7 +152,9 @@ impl<'a, 'f> Translator<'a, 'f> {
             b,
             plan,
             convention,
-            check_lane_stub: 0,
+            stub: 0,
+            constant_lanes: None,
+            usual_versions,
             loop_check_values: None,
             countdowns: Vec::new(),
             rank: 0,
@@ -189,17 +193,23 @@ impl<'a, 'f> Translator<'a, 'f> {
         let &[rank, status] = self.b.block_params(self.exit) else {
             unreachable!("the exit has two parameters")
         };
-        self.flush_counts();
-        self.save_issues();
-        let lanes = self.b.use_var(self.lanes);
-        self.b.set(self.context, offset_of!(Context, rank), rank);
-        self.b.set(self.context, offset_of!(Context, lanes), lanes);
+        self.constant_lanes = None;
+        self.save_running_lanes(rank);
         let places = self.b.get(I64, self.context, offset_of!(Context, waiting));
         for (index, &waiting) in self.waiting.values().enumerate() {
             let lanes = self.b.use_var(waiting);
             self.b.set(places, index * size_of::<u32>(), lanes);
         }
         self.b.ins().return_(&[status]);
+    }
+
+    /// Tells the context of the running lanes, their counts and their block.
+    fn save_running_lanes(&mut self, rank: Value) {
+        self.flush_counts();
+        self.save_issues();
+        let lanes = self.running_bits();
+        self.b.set(self.context, offset_of!(Context, rank), rank);
+        self.b.set(self.context, offset_of!(Context, lanes), lanes);
     }
 
     fn leave(&mut self, rank: Rank, status: Status) {
@@ -224,32 +234,65 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.b.seal_block(way);
         self.b.seal_block(next);
         self.b.switch_to_block(way);
+        let constant_lanes = self.constant_lanes;
         emit(self);
+        self.constant_lanes = constant_lanes;
         self.b.switch_to_block(next);
     }
 
+    /// Emits code that runs only if `condition` is not zero.
+    pub(super) fn only_if(&mut self, condition: Value, emit: impl FnOnce(&mut Self)) {
+        let [way, after] = [(); 2].map(|()| self.b.next_block());
+        self.b.ins().brif(condition, way, &[], after, &[]);
+        self.b.seal_block(way);
+        self.b.switch_to_block(way);
+        emit(self);
+        self.b.ins().jump(after, &[]);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
+    }
+
     fn block(&mut self, rank: Rank) -> CompiledBlock {
-        let block = &self.plan.code.blocks[rank as usize];
-        let Some(mut forms) = self.plan.forms[rank as usize].clone() else {
+        let plan = self.plan;
+        let Some(forms) = &plan.forms[rank as usize] else {
             return CompiledBlock::default();
         };
-        let mut compiled = CompiledBlock {
-            entry: match self.plan.reduction(rank) {
-                _ if !self.plan.is_compiled(rank) => Entry::Closed,
-                Some(reduction) if reduction.is_loop => Entry::Closed,
-                Some(_) => Entry::WholeWarp,
-                None => Entry::Open,
-            },
-            at_start: list(self.plan, &forms, &block.live_at_start),
-            at_end: Default::default(),
-        };
-        self.rank = rank;
+        let (usual, serves_any) = (plan.usual_lanes(rank), plan.serves_any_lanes(rank));
+        (self.rank, self.constant_lanes) = (rank, None);
         self.b.switch_to_block(self.arrivals[&rank]);
-        self.join_waiting_lanes(rank);
-        if !self.plan.is_compiled(rank) {
-            self.leave(rank, Status::AtStart);
-            return compiled;
+        let mut at_end = FormList::default();
+        if let Some(usual) = usual {
+            let lanes = self.running_bits();
+            let are_others = self.b.ins().icmp_imm_u(IntCC::NotEqual, lanes, i64::from(usual));
+            let (version, others) = match serves_any {
+                true => (self.usual_versions[&rank], self.b.create_block()),
+                false => (self.usual_versions[&rank], self.b.cold_block()),
+            };
+            self.b.ins().brif(are_others, others, &[], version, &[]);
+            self.b.seal_block(others);
+            self.b.switch_to_block(version);
+            self.set_running(Lanes::Constant(usual));
+            at_end = self.version(rank, forms.clone());
+            self.b.switch_to_block(others);
+            self.constant_lanes = None;
         }
+        match serves_any {
+            true => at_end = self.version(rank, forms.clone()),
+            false => self.leave(rank, Status::AtStart),
+        }
+        let entry = match (plan.reduction(rank), usual) {
+            (Some(reduction), _) if reduction.is_loop => Entry::Closed,
+            (Some(_), Some(_)) => Entry::WholeWarp,
+            _ if serves_any => Entry::Open,
+            (_, Some(usual)) => Entry::Only(usual),
+            (_, None) => Entry::Closed,
+        };
+        CompiledBlock { entry, at_end }
+    }
+
+    /// Emits a version of a block, which starts with `forms`. Returns the forms after its steps.
+    fn version(&mut self, rank: Rank, mut forms: Forms) -> FormList {
+        let block = &self.plan.code.blocks[rank as usize];
         let max_rank = self.b.get(I32, self.context, offset_of!(Context, max_rank));
         let yields =
             self.b
@@ -259,10 +302,10 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.forget_countdowns_in(rank, &forms);
         if let Some(reduction) = self.plan.reduction(rank) {
             self.reduction(rank, reduction, forms);
-            return compiled;
+            return FormList::default();
         }
-        if block.retries {
-            let lanes = self.b.use_var(self.lanes);
+        if block.retries && self.constant_lanes.is_none() {
+            let lanes = self.running_bits();
             let below = self.b.ins().iadd_imm_s(lanes, -1);
             let further_lanes = self.b.ins().band(lanes, below);
             self.rarely(further_lanes, |this| this.leave(rank, Status::AtStart));
@@ -271,16 +314,15 @@ impl<'a, 'f> Translator<'a, 'f> {
         for segment in segments::of_block(self.plan, rank, &mut forms) {
             self.segment(segment);
         }
-        compiled.at_end = list(self.plan, &forms, &block.live_at_end);
+        let at_end = list(self.plan, &forms, &block.live_at_end);
         self.end(rank, forms);
-        compiled
+        at_end
     }
 
-    /// Translates the reduction that starts at a block. Any but a whole warp leaves it to the interpreter.
+    /// Translates the reduction that starts at a block, for a whole warp.
     fn reduction(&mut self, rank: Rank, reduction: &Reduction, mut forms: Forms) {
-        let (lanes, all) = (self.b.use_var(self.lanes), self.synchronising_lanes());
-        let both = self.b.ins().band(lanes, all);
-        let missing = self.b.ins().bnot(both);
+        let synchronising = self.synchronising_lanes();
+        let missing = self.b.ins().bnot(synchronising);
         self.rarely(missing, |this| this.leave(rank, Status::AtStart));
         for &rank in &reduction.blocks {
             self.count_block(&self.plan.code.blocks[rank as usize]);
@@ -288,21 +330,55 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.count_synchronisations(reduction.shuffles);
         self.reduce(reduction, &forms);
         reduction.apply(&mut forms);
-        self.expand_for(reduction.next, &forms, lanes);
-        self.b.ins().jump(self.arrivals[&reduction.next], &[]);
+        self.expand_for(reduction.next, &forms, Lanes::Constant(u32::MAX));
+        self.jump_to(reduction.next);
+    }
+
+    /// Has the running lanes start a block, whose forms they have.
+    fn jump_to(&mut self, rank: Rank) {
+        let usual = self.plan.usual_lanes(rank);
+        let target = match usual.is_some() && usual == self.constant_lanes {
+            true => self.usual_versions[&rank],
+            false => self.arrivals[&rank],
+        };
+        self.b.ins().jump(target, &[]);
     }
 
     fn synchronising_lanes(&mut self) -> Value {
         (self.b).get(I32, self.context, offset_of!(Context, synchronising))
     }
 
-    /// Leaves at the stop of a block with the registers ready for the `next`, unless `is_unready` is not
-    /// zero.
-    fn pause(&mut self, [rank, next]: [Rank; 2], forms: &Forms, is_unready: Value) {
-        self.rarely(is_unready, |this| this.leave(rank, Status::AtEnd));
-        let lanes = self.b.use_var(self.lanes);
-        self.expand_for(next, forms, lanes);
-        self.leave(rank, Status::Paused);
+    /// Returns `status` from the stop of a block, with the registers ready for the `next`. No lanes may wait.
+    fn pause(&mut self, [rank, next]: [Rank; 2], forms: &Forms, status: Status) {
+        let running = self.running();
+        self.expand_for(next, forms, running);
+        let [rank, next, status] = [rank, next, status as u32]
+            .map(|number| self.b.ins().iconst(I32, i64::from(number)));
+        self.save_running_lanes(rank);
+        (self.b).set(self.context, offset_of!(Context, next_rank), next);
+        self.b.ins().return_(&[status]);
+    }
+
+    /// Makes the arrival of the running lanes at a barrier, whose operands they all share.
+    fn arrive(&mut self, waits: bool) {
+        let [number, expected, vote] = LaneField::BARRIER_OPERANDS.map(|field| {
+            let operand = self.stored(self.plan.code.field(field), Form::UNIFORM);
+            self.value_at(operand, U64, None)
+        });
+        let (lanes, vote) = (self.running_bits(), self.b.ins().band_imm_u(vote, 1));
+        let all_if_true = self.b.ins().bmask(I32, vote);
+        let votes = self.b.ins().band(lanes, all_if_true);
+        let waits = self.b.ins().iconst(I8, i64::from(waits));
+        let arrival = self.b.get(I64, self.context, offset_of!(Context, arrival));
+        for (offset, value) in [
+            (offset_of!(BarrierArrival, lanes), lanes),
+            (offset_of!(BarrierArrival, waits), waits),
+            (offset_of!(BarrierArrival, number), number),
+            (offset_of!(BarrierArrival, expected), expected),
+            (offset_of!(BarrierArrival, votes), votes),
+        ] {
+            self.b.set(arrival, offset, value);
+        }
     }
 
     /// The lanes, other than the running ones, that may need their values in any of `slots`.
@@ -320,31 +396,13 @@ impl<'a, 'f> Translator<'a, 'f> {
         lanes
     }
 
-    /// Adds the lanes that wait at a block to the running ones.
-    fn join_waiting_lanes(&mut self, rank: Rank) {
-        let Some(&waiting) = self.waiting.get(&rank) else {
-            return;
-        };
-        let (joining, joined) = (self.b.use_var(waiting), self.b.create_block());
-        let way = self.b.create_block();
-        self.on_way(joining, way, |this| {
-            this.flush_counts();
-            let lanes = this.b.use_var(this.lanes);
-            let lanes = this.b.ins().bor(lanes, joining);
-            this.take_turn(rank, lanes);
-            this.b.ins().jump(joined, &[]);
-        });
-        self.b.ins().jump(joined, &[]);
-        self.b.seal_block(joined);
-        self.b.switch_to_block(joined);
-    }
-
-    /// Makes `lanes` the running ones, and leaves none waiting at the block `rank`.
+    /// Makes `lanes` the running ones, leaves none waiting at the block `rank`, and starts that block.
     fn take_turn(&mut self, rank: Rank, lanes: Value) {
         let none = self.b.ins().iconst(I32, 0);
         self.b.def_var(self.waiting[&rank], none);
         self.forget_countdowns(|_| true);
-        self.b.def_var(self.lanes, lanes);
+        self.set_running(Lanes::Computed(lanes));
+        self.jump_to(rank);
     }
 
     fn wait_at(&mut self, rank: Rank, lanes: Value) {
@@ -371,14 +429,11 @@ impl<'a, 'f> Translator<'a, 'f> {
         if has_checks {
             self.b.seal_block(fallback);
             self.b.switch_to_block(fallback);
-            let function = self.b.word(Context::interpret as *const () as i64);
-            let index = self.b.ins().iconst(I32, self.segments.len() as i64);
-            let arguments = [self.context, index, self.b.use_var(self.lanes)];
-            let signature = signature(self.convention, &[I64, I32, I32], &[I32]);
-            let status = self
-                .b
-                .call_at(function, signature, &arguments)
-                .expect("the signature has a result");
+            // A fault within the loop over the lanes has left only some of them running.
+            let lanes = self.b.use_var(self.lanes);
+            let index = self.b.word(self.segments.len() as i64);
+            let status = self.call_back(context::interpret, &[index, lanes]);
+            let status = self.b.ins().ireduce(I32, status);
             const { assert!(Status::Conforming as u32 == 0) };
             self.rarely(status, |this| this.leave_with(segment.rank, status));
             self.b.ins().jump(after, &[]);
@@ -405,74 +460,97 @@ impl<'a, 'f> Translator<'a, 'f> {
                     let lanes = this.b.use_var(this.waiting[place]);
                     waiting = this.b.ins().bor(waiting, lanes);
                 }
-                this.pause([rank, next], &forms, waiting);
+                this.rarely(waiting, |this| this.leave(rank, Status::AtEnd));
+                this.pause([rank, next], &forms, Status::Paused);
             });
         } else if let Stop::WarpSync(_) | Stop::Barrier { .. } = stop {
-            let (lanes, all) = (self.b.use_var(self.lanes), self.synchronising_lanes());
+            let (lanes, all) = (self.running_bits(), self.synchronising_lanes());
             let mut must_wait = self.b.ins().bxor(lanes, all);
-            if let Stop::Barrier { .. } = stop {
-                return self.pause([rank, next], &forms, must_wait);
-            }
             if let Some(lacks_source) = self.lacks_source(block, &forms) {
                 must_wait = self.b.ins().bor(must_wait, lacks_source);
             }
             self.rarely(must_wait, |this| this.leave(rank, Status::AtEnd));
             self.count_synchronisations(1);
+            if let Stop::Barrier { waits } = stop {
+                self.arrive(waits);
+                return self.pause([rank, next], &forms, Status::Arrived);
+            }
             if block.synchronisation.is_some() {
                 let steps = block.steps.len()..block.steps.len() + 1;
                 let live = &self.plan.code.blocks[next as usize].live_at_start;
                 self.segment(Segment::new(self.plan, rank, steps, &mut forms, live));
             }
-            let lanes = self.b.use_var(self.lanes);
-            self.expand_for(next, &forms, lanes);
-            self.b.ins().jump(self.arrivals[&next], &[]);
-            return;
+            let running = self.running();
+            self.expand_for(next, &forms, running);
+            return self.jump_to(next);
         }
         self.go(rank, next, &forms);
     }
 
     fn branch(&mut self, rank: Rank, predicate: u32, [taken, otherwise]: [Rank; 2], forms: &Forms) {
-        let lanes = self.b.use_var(self.lanes);
+        let lanes = self.running_bits();
         let holds = self.stored_predicate(predicate);
         let holds = self.b.ins().band(holds, lanes);
         let fails = self.b.ins().bxor(holds, lanes);
         let way = self.b.create_block();
         let none_holds = self.b.ins().icmp_imm_u(IntCC::Equal, holds, 0);
         self.on_way(none_holds, way, |this| this.go(rank, otherwise, forms));
-        if self.plan.parts(rank, predicate, forms) && taken != otherwise {
+        let is_one_lane = self.constant_lanes.is_some_and(u32::is_power_of_two);
+        let may_part = self.plan.form(forms, predicate) == Form::Varying && !is_one_lane;
+        if may_part && self.plan.parts(rank, predicate, forms) && taken != otherwise {
             let mut ways = [(taken, holds), (otherwise, fails)];
             ways.sort_by_key(|&(rank, _)| rank);
-            let [(first, running), (second, waiting)] = ways;
             let way = self.b.create_block();
-            self.on_way(fails, way, |this| {
-                this.flush_counts();
-                this.expand_for(second, forms, waiting);
-                this.wait_at(second, waiting);
-                this.b.def_var(this.lanes, running);
-                this.go(rank, first, forms);
-            });
-        } else if self.plan.form(forms, predicate) == Form::Varying {
+            self.on_way(fails, way, |this| this.part(rank, ways, forms));
+        } else if may_part {
             self.rarely(fails, |this| this.leave(rank, Status::AtEnd));
         }
         self.go(rank, taken, forms);
     }
 
-    /// Takes the running lanes from one block to the next, and goes on with whichever come first.
-    fn go(&mut self, from: Rank, to: Rank, forms: &Forms) {
-        let lanes = self.b.use_var(self.lanes);
-        self.expand_for(to, forms, lanes);
-        for &earlier in self.plan.waiting[from as usize].range(..to) {
-            let (waiting, way) = (
-                self.b.use_var(self.waiting[&earlier]),
-                self.b.create_block(),
-            );
-            self.on_way(waiting, way, |this| {
-                this.flush_counts();
-                this.wait_at(to, lanes);
-                this.take_turn(earlier, waiting);
-                this.b.ins().jump(this.arrivals[&earlier], &[]);
+    /// Sends the running lanes two `ways`, each to a block. Those of the first run, and the others wait.
+    fn part(&mut self, rank: Rank, ways: [(Rank, Value); 2], forms: &Forms) {
+        let [(first, running), (second, waiting)] = ways;
+        self.flush_counts();
+        self.wait_at(second, waiting);
+        let go_on = |this: &mut Self, running: Lanes, waiting: Lanes| {
+            this.expand_for(second, forms, waiting);
+            this.set_running(running);
+            this.go(rank, first, forms);
+        };
+        if let Some((all, usual)) = self.constant_lanes.zip(self.plan.usual_lanes(first))
+            && usual & !all == 0
+            && usual != all
+        {
+            let are_usual = self.b.ins().icmp_imm_u(IntCC::Equal, running, i64::from(usual));
+            let way = self.b.create_block();
+            self.on_way(are_usual, way, |this| {
+                go_on(this, Lanes::Constant(usual), Lanes::Constant(all ^ usual))
             });
         }
-        self.b.ins().jump(self.arrivals[&to], &[]);
+        go_on(self, Lanes::Computed(running), Lanes::Computed(waiting));
+    }
+
+    /// Takes the running lanes from one block to the next, and goes on with whichever come first. Lanes that
+    /// wait at that block join them.
+    fn go(&mut self, from: Rank, to: Rank, forms: &Forms) {
+        let running = self.running();
+        self.expand_for(to, forms, running);
+        for &place in self.plan.waiting[from as usize].range(..=to) {
+            let (waiting, way) = (self.b.use_var(self.waiting[&place]), self.b.create_block());
+            self.on_way(waiting, way, |this| {
+                this.flush_counts();
+                let lanes = this.bits_of(running);
+                let next = match place == to {
+                    true => this.b.ins().bor(lanes, waiting),
+                    false => {
+                        this.wait_at(to, lanes);
+                        waiting
+                    }
+                };
+                this.take_turn(place, next);
+            });
+        }
+        self.jump_to(to);
     }
 }

@@ -3,17 +3,17 @@
 //! A vector has 128 bits, the most that Cranelift has, and holds the words of two lanes. A value of
 //! 32 bits is the low half of its word, and whatever is computed in the high half is ignored. A
 //! predicate is a word of all ones or all zeros.
-//!
-//! The loop computes all lanes up to the highest that runs, so the words of the others must not be needed.
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{
-    self, BlockArg, ConstantData, Endianness, InstBuilder, MemFlagsData, Value,
+    self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value,
 };
+use cranelift_frontend::Variable;
 use micsim_ptx::Type;
 
 use super::lane_loop::{LaneLoop, LaneStep};
+use super::lane_sets::stretches;
 use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
 use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64, UNORDERED};
@@ -21,6 +21,7 @@ use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::compute;
 use crate::ptx::simt::registers::is_integer;
 use crate::ptx::simt::step::Kind;
+use crate::ptx::warp::LANES;
 
 /// The vector that holds values of type `ty`.
 pub(super) fn vector_type(ty: Type) -> ir::Type {
@@ -81,6 +82,15 @@ fn converts(from: Type, to: Type) -> bool {
 impl LaneLoop<'_> {
     pub(super) fn suits_vectors(&self) -> bool {
         self.steps.iter().all(LaneStep::suits_vectors)
+    }
+
+    /// The most lanes in one trip of the loop. A short body is repeated, to spare the trips' branches.
+    fn lanes_in_trip(&self) -> usize {
+        match self.steps.len() + self.outputs.len() {
+            0..=4 => 16,
+            5..=12 => 8,
+            _ => 4,
+        }
     }
 }
 
@@ -145,45 +155,95 @@ impl Translator<'_, '_> {
         self.cast(words, vector_type(to))
     }
 
-    /// Emits the loop for `lanes`, which goes on to `after` with the lanes in which each predicate holds.
-    pub(super) fn vector_loop(&mut self, lane_loop: &LaneLoop, lanes: Value, after: ir::Block) {
-        let lanes_in_trip = match lane_loop.steps.len() + lane_loop.outputs.len() {
-            0..=4 => 16,
-            5..=12 => 8,
-            _ => 4,
+    /// Emits the loop for the pairs among constant `lanes`, if those are adjacent. Returns the other lanes.
+    pub(super) fn vectors_of_pairs(
+        &mut self,
+        lane_loop: &LaneLoop,
+        lanes: u32,
+        holds: &[Variable],
+    ) -> u32 {
+        let pairs = (lanes & lanes >> 1 & 0x5555_5555) * 3;
+        let [[first, end]] = Vec::from_iter(stretches(pairs))[..] else {
+            return lanes;
         };
-        let body = self.b.create_block();
-        let first = self.b.append_block_param(body, I64);
-        let mut holds = Vec::from_iter(
-            lane_loop
-                .predicates()
-                .map(|_| self.b.append_block_param(body, I32)),
-        );
-        let (lane_0, none) = (self.b.word(0), self.b.ins().iconst(I32, 0));
-        let start = [lane_0].into_iter().chain(holds.iter().map(|_| none));
-        self.b
-            .ins()
-            .jump(body, &Vec::from_iter(start.map(BlockArg::from)));
+        let divides = |count: &usize| (end - first).is_multiple_of(*count) && count.is_multiple_of(2);
+        let lanes_in_trip = (2..=lane_loop.lanes_in_trip()).rfind(divides).unwrap_or(2);
+        let ends = [first, end].map(|lane| self.b.word(lane as i64));
+        match end - first == lanes_in_trip {
+            true => self.run_trip(lane_loop, ends[0], lanes_in_trip, holds),
+            false => self.vector_loop(lane_loop, ends, lanes_in_trip, holds),
+        }
+        lanes ^ pairs
+    }
 
+    /// Emits the loop for the lowest of `lanes`, and returns the others. The loop also computes lanes that do not
+    /// run, and so ends before the first whose words or elements must stay as they are.
+    pub(super) fn vectors_of_lowest(
+        &mut self,
+        lane_loop: &LaneLoop,
+        lanes: Value,
+        holds: &[Variable],
+    ) -> Value {
+        let kept = if lane_loop.steps.iter().any(LaneStep::is_store) {
+            self.b.ins().bnot(lanes)
+        } else {
+            let outputs = lane_loop.outputs.iter();
+            let words = outputs.filter(|(_, operand)| operand.ty != Type::Predicate);
+            let needing = self.lanes_that_need(&Vec::from_iter(words.map(|&(slot, _)| slot)));
+            self.b.ins().band_not(needing, lanes)
+        };
+        let lanes_in_trip = lane_loop.lanes_in_trip().min(8);
+        let (first_kept, leading) = (self.b.ins().ctz(kept), self.b.ins().clz(lanes));
+        // One or two lanes in a last trip are faster alone.
+        let last_lane = self.b.ins().bxor_imm_u(leading, LANES as i64 - 1);
+        let wanted = self.b.ins().iadd_imm_u(last_lane, lanes_in_trip as i64 - 2);
+        let end = self.b.ins().umin(first_kept, wanted);
+        let end = self.b.ins().band_imm_s(end, -(lanes_in_trip as i64));
+        let ends = [self.b.word(0), self.b.ins().uextend(I64, end)];
+        self.only_if(end, |this| {
+            this.vector_loop(lane_loop, ends, lanes_in_trip, holds)
+        });
+        let all = self.b.word(-1);
+        let from_end = self.b.ins().ishl(all, end);
+        let from_end = self.b.ins().ireduce(I32, from_end);
+        self.b.ins().band(lanes, from_end)
+    }
+
+    /// Emits a loop from the lane `first` up to `end`, which is a whole number of trips further.
+    fn vector_loop(
+        &mut self,
+        lane_loop: &LaneLoop,
+        [first, end]: [Value; 2],
+        lanes_in_trip: usize,
+        holds: &[Variable],
+    ) {
+        let [body, after] = [(); 2].map(|()| self.b.next_block());
+        self.b.ins().jump(body, &[first.into()]);
+        let first = self.b.append_block_param(body, I64);
         self.b.switch_to_block(body);
-        let mut bits_of_trip = vec![none; holds.len()];
-        for skipped in (0..lanes_in_trip).step_by(2) {
+        self.run_trip(lane_loop, first, lanes_in_trip, holds);
+        let next = self.b.ins().iadd_imm_u(first, lanes_in_trip as i64);
+        let goes_on = self.b.ins().icmp(IntCC::NotEqual, next, end);
+        self.b.ins().brif(goes_on, body, &[next.into()], after, &[]);
+        self.b.seal_block(body);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
+    }
+
+    /// Emits the steps and the outputs of so many `lanes` from `first` on.
+    fn run_trip(&mut self, lane_loop: &LaneLoop, first: Value, lanes: usize, holds: &[Variable]) {
+        let mut bits_of_trip = vec![self.b.ins().iconst(I32, 0); holds.len()];
+        for skipped in (0..lanes).step_by(2) {
             let own_bits = self.run_pair(lane_loop, Pair { first, skipped });
             for (bits, own) in bits_of_trip.iter_mut().zip(own_bits) {
                 let own = self.b.ins().ishl_imm_u(own, skipped as i64);
                 *bits = self.b.ins().bor(*bits, own);
             }
         }
-        for (bits, of_trip) in holds.iter_mut().zip(bits_of_trip) {
-            let in_place = self.b.ins().ishl(of_trip, first);
-            *bits = self.b.ins().bor(*bits, in_place);
+        for bits in &mut bits_of_trip {
+            *bits = self.b.ins().ishl(*bits, first);
         }
-        let next = self.b.ins().iadd_imm_u(first, lanes_in_trip as i64);
-        let lanes = self.b.ins().uextend(I64, lanes);
-        let goes_on = self.b.ins().ushr(lanes, next);
-        let next = Vec::from_iter([next].into_iter().chain(holds).map(BlockArg::from));
-        self.b.ins().brif(goes_on, body, &next, after, &next[1..]);
-        self.b.seal_block(body);
+        self.add_to_predicates(holds, bits_of_trip);
     }
 
     /// The values of two lanes in an operand, as a vector for the type `ty`.
