@@ -189,6 +189,11 @@ pub(super) struct TeamLayout {
 }
 
 impl TeamLayout {
+    /// Whether the lanes of each warp lie in one row, as they do in all that GCC and Clang launch.
+    pub(super) fn has_warps_in_rows(self) -> bool {
+        self.height == 1 || (self.width as usize).is_multiple_of(LANES)
+    }
+
     /// The number of lanes in a team.
     pub(super) fn lanes(&self) -> usize {
         self.width as usize * self.height as usize

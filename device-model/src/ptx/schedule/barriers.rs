@@ -18,7 +18,7 @@ pub(super) struct Barrier {
     /// The number of lanes that have arrived.
     pub(super) arrived: u64,
     /// The number of lanes that the barrier waits for, or 0 for all that have not finished.
-    expected: u64,
+    pub(super) expected: u64,
     /// The number of arrived lanes whose predicate was true, for `bar.red`.
     pub(super) votes: u64,
 }
@@ -40,7 +40,7 @@ impl Scheduler<'_, '_> {
     }
 
     /// Counts the `arrival` of a warp, and blocks the warp if it waits.
-    #[inline(always)]
+    #[inline]
     pub(super) fn arrive(&mut self, index: usize, arrival: BarrierArrival) {
         let BarrierArrival { lanes, waits, .. } = arrival;
         let number = arrival.number as usize % BARRIERS;

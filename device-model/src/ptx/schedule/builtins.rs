@@ -130,7 +130,6 @@ impl Scheduler<'_, '_> {
     fn read_clock(&mut self, warp: usize, tick: f64) {
         for index in 0..self.warps.len() {
             if self.warps[index].state != WarpState::Done {
-                self.simt_warps[index].hand_over_counts(&mut self.warps[index]);
                 self.count_issues(index, self.warps[index].active);
             }
         }

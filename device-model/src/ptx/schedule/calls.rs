@@ -72,6 +72,9 @@ struct NewFrame {
 impl Scheduler<'_, '_> {
     /// Gives each active lane of a new warp its first frame.
     pub(super) fn start_lanes(&mut self, warp: usize, variant: usize) -> KernelResult {
+        if self.warps[warp].active != 1 {
+            self.touch_lanes(warp);
+        }
         for lane in lanes_in(self.warps[warp].active) {
             let (index, words) = (self.warps[warp].lanes[lane].frame, &**self.first_frame);
             self.frames[index + LOCALS as usize..][..words.len()].copy_from_slice(words);
@@ -192,51 +195,71 @@ impl Scheduler<'_, '_> {
         self.count_issues(warp, 1);
         self.recorder = None;
         let (caller, share) = (self.user_site(warp, 0), self.frames.share);
-        for lane in 1..LANES {
-            let (fresh, index) = (self.new_lane(warp, lane), new.index + lane * share);
-            // A lane that waits for a uniform call keeps its frames, which all lie below this one.
-            // Any other lane has none, and what is left of its last launch means nothing.
-            let frame = self.warps[warp].lanes[lane].frame.clamp(fresh.frame, index);
-            self.warps[warp].lanes[lane] = Lane { frame, ..fresh };
-            self.enter(warp, lane, NewFrame { index, ..new }, AfterReturn::Join)?;
-        }
         self.enter(warp, 0, new, AfterReturn::Join)?;
         if let AfterReturn::Broadcast(lanes) = after {
             // Lane 0's link also keeps the broadcast that is to follow the join.
             self.frames[new.index + LINK as usize] |= u64::from(lanes) << 32;
         }
         self.warps[warp].active = u32::MAX;
-        if !self.fork_together(warp, caller, new.arguments) {
-            let first = new.index + PARAMETERS as usize;
-            for lane in 1..LANES {
-                (self.frames).copy_within(first..first + new.arguments, first + lane * share);
+        let is_outermost = !self.is_inside_fork(new.index);
+        if !(is_outermost && self.fork_together(warp, caller, new.arguments)) {
+            self.link_forked_lanes(warp, new.index - warp * LANES * share);
+            let code = self.launch.program.code(new.variant);
+            let words = new.index..new.index + (PARAMETERS + code.parameters) as usize;
+            for index in (1..LANES).map(|lane| new.index + lane * share) {
+                let link = self.frames[index + LINK as usize];
+                self.frames.copy_within(words.clone(), index);
+                self.frames[index + LINK as usize] = link;
             }
         }
         self.activate(warp, u32::MAX);
         Ok(())
     }
 
+    /// Whether a uniform call has led to lane 0's `frame`, so that the other lanes have frames or wait without.
+    fn is_inside_fork(&self, mut frame: usize) -> bool {
+        loop {
+            let link = self.frames[frame + LINK as usize];
+            match decode_link(link) {
+                (_, AfterReturn::EndThread) => return false,
+                _ if broadcast_lanes(link) != 0 => return true,
+                (distance, _) => frame -= distance,
+            }
+        }
+    }
+
+    /// Gives each lane from 1 on a frame at `depth` for a fork, which has only its link so far.
+    pub(super) fn link_forked_lanes(&mut self, warp: usize, depth: usize) {
+        self.touch_lanes(warp);
+        for lane in 1..LANES {
+            let fresh = self.new_lane(warp, lane);
+            let (state, frame) = (&mut self.warps[warp].lanes[lane], fresh.frame + depth);
+            // A lane that waits for a uniform call keeps its frames, which all lie below this one.
+            // Any other lane has none, and what is left of its last launch means nothing.
+            let below = state.frame.clamp(fresh.frame, frame);
+            *state = Lane { frame, ..fresh };
+            self.frames[frame + LINK as usize] = encode_link(frame - below, AfterReturn::Join);
+        }
+    }
+
     /// Makes `lanes` the active lanes, and gives each lane 0's elements of the per-lane arrays.
     fn activate(&mut self, index: usize, lanes: u32) {
         let warp = &mut self.warps[index];
         (warp.active, warp.sweep, warp.preempted) = (lanes, lanes, 0);
-        (self.simt).copy_first_lane(
-            &self.simt_warps[index],
-            (index, warp),
-            self.launch.memory,
-        );
+        (self.simt).copy_first_lane(&self.simt_warps[index], (index, warp), self.launch.memory);
     }
 
-    /// Ends the lanes of a warp that have all returned on the SIMT engine. `result` is lane 0's, unless
-    /// that had returned before the others went there.
-    pub(super) fn return_together(&mut self, index: usize, result: Option<u64>) {
+    /// Ends the lanes of a warp that have all returned on the SIMT engine.
+    pub(super) fn return_together(&mut self, index: usize) {
+        let have_frames = self.simt_warps[index].missing_frame().is_none();
+        let result = self.simt.finish(&mut self.simt_warps[index]);
         let warp = &mut self.warps[index];
         let lanes = std::mem::take(&mut warp.active);
         if self.layout.thread_is_warp() {
             if let Some(result) = result {
                 warp.lanes[0].set(LaneField::Result, result);
             }
-            for lane in lanes_in(lanes & !1) {
+            for lane in lanes_in(if have_frames { lanes & !1 } else { 0 }) {
                 let frame = &mut warp.lanes[lane].frame;
                 *frame -= decode_link(self.frames[*frame + LINK as usize]).0;
             }

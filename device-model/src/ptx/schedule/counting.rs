@@ -23,6 +23,14 @@ impl Scheduler<'_, '_> {
 
     /// Counts the issues of a set of lanes that have run together, and flushes their counts.
     pub(super) fn count_issues(&mut self, warp: usize, lanes: u32) {
+        // The SIMT engine keeps its lanes' counts until they are needed. A lane that runs alone has none there.
+        if lanes != 1 {
+            if self.is_untouched(warp) && !self.follows_team {
+                self.warps[warp].issues += self.simt_warps[warp].take_busiest_count();
+                return;
+            }
+            self.simt_warps[warp].hand_over_counts(&mut self.warps[warp]);
+        }
         let mut busiest = 0;
         for lane in lanes_in(lanes) {
             if self.warps[warp].lanes[lane].counts.0 != 0 {

@@ -36,12 +36,19 @@ impl LivelockTimer {
         }
     }
 
-    /// Much work must lie between two checks, whether turns are long or short. So both the rounds
-    /// and the instructions must pass a threshold.
-    fn is_due(&self, instructions: u64) -> bool {
+    pub(super) fn add_rounds(&mut self, rounds: u64) {
+        self.rounds += rounds;
+    }
+
+    /// How many more rounds end without a check, if the launch has run at most so many `instructions` by then. Much
+    /// work must lie between two checks, whether turns are long or short. So both the rounds and the instructions
+    /// must pass a threshold.
+    pub(super) fn rounds_before_check(&self, instructions: u64) -> u64 {
         let backoff = (2 * self.finished_checks).min(40);
-        let team_instructions = instructions - self.earlier_instructions;
-        self.rounds >= 1 << (10 + backoff) && team_instructions >= 1 << (22 + backoff)
+        match instructions - self.earlier_instructions >= 1 << (22 + backoff) {
+            true => (1_u64 << (10 + backoff)).saturating_sub(self.rounds + 1),
+            false => u64::MAX,
+        }
     }
 }
 
@@ -58,9 +65,10 @@ pub(super) struct StateHistory {
 impl Scheduler<'_, '_> {
     /// Whether the team has repeated a state. Called after each round, it starts and ends checks.
     pub(super) fn is_livelocked(&mut self, timer: &mut LivelockTimer) -> bool {
-        timer.rounds += 1;
+        let is_due = timer.rounds_before_check(self.work.instructions) == 0;
+        timer.add_rounds(1);
         let Some(mut history) = self.history.take() else {
-            if timer.is_due(self.work.instructions) {
+            if is_due {
                 self.history = Some(StateHistory::default());
             }
             return false;

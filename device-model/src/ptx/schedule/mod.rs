@@ -15,6 +15,7 @@ mod barriers;
 mod batches;
 mod builtins;
 mod calls;
+mod compiled_rounds;
 mod counting;
 mod division;
 mod frames;
@@ -176,8 +177,8 @@ struct Scheduler<'a, 'w> {
     simt_warps: &'w mut [SimtWarp],
     barriers: [Barrier; BARRIERS],
     unfinished_warps: usize,
-    /// The warps, as a bit for each, that have run on the SIMT engine alone since their team started. Their
-    /// lanes are as they were then, and serve the next team too.
+    /// The warps, as a bit for each, whose lanes from 1 on have run on the SIMT engine alone. Those lanes are as
+    /// good as new, and serve the next fork or team too.
     untouched_warps: u32,
     accesses: &'w mut AccessBuffer,
     /// The blocks that will be freed after this round, each with the warp that has asked for that.
@@ -285,11 +286,11 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             };
             self.warps[warp].restart(lanes);
             self.simt.restart(warp, &mut self.simt_warps[warp]);
-            self.renew_lanes(warp, lanes);
-            if lanes > 1 && self.start_together(warp, variant) {
-                self.untouched_warps |= 1 << warp;
-            } else {
-                self.untouched_warps &= !(1 << warp);
+            self.warps[warp].lanes[0] = self.new_lane(warp, 0);
+            if lanes > 1 {
+                self.renew_other_lanes(warp);
+            }
+            if lanes == 1 || !self.start_together(warp, variant) {
                 self.start_lanes(warp, variant)?;
             }
         }
@@ -301,17 +302,28 @@ impl<'a, 'w> Scheduler<'a, 'w> {
         LANES.min(self.layout.lanes() - warp * LANES)
     }
 
-    /// Makes the first so many `lanes` of a warp [new](Self::new_lane) ones.
-    fn renew_lanes(&mut self, warp: usize, lanes: usize) {
-        if self.untouched_warps >> warp & 1 == 1 {
-            for lane in &mut self.warps[warp].lanes[..lanes] {
+    fn is_untouched(&self, warp: usize) -> bool {
+        self.untouched_warps >> warp & 1 == 1
+    }
+
+    /// Notes that a warp's lanes from 1 on get frames.
+    fn touch_lanes(&mut self, warp: usize) {
+        self.untouched_warps &= !(1 << warp);
+    }
+
+    /// Makes the lanes of a warp from 1 on [new](Self::new_lane) ones.
+    fn renew_other_lanes(&mut self, warp: usize) {
+        let others = 1..self.lanes_in_warp(warp);
+        if self.is_untouched(warp) {
+            for lane in &mut self.warps[warp].lanes[others] {
                 lane.set(LaneField::Team, self.team.into());
             }
             return;
         }
-        for lane in 0..lanes {
+        for lane in others {
             self.warps[warp].lanes[lane] = self.new_lane(warp, lane);
         }
+        self.untouched_warps |= 1 << warp;
     }
 
     /// A lane that has no frames yet, with its special registers set.
@@ -348,7 +360,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
     fn run_team(&mut self) -> KernelResult {
         let mut timer = LivelockTimer::new(self.work.instructions);
         self.history = None;
-        while let Some(last_warp) = self.run_round()? {
+        while let Some(last_warp) = self.run_round(&mut timer)? {
             self.rounds += 1;
             if self.launch.services.interrupted() {
                 return Err(self.team_fault(last_warp, DeviceFault::Interrupted));
@@ -368,9 +380,9 @@ impl<'a, 'w> Scheduler<'a, 'w> {
     }
 
     /// Gives each warp that is ready a turn. Returns the last such warp, if there was one.
-    fn run_round(&mut self) -> KernelResult<Option<usize>> {
+    fn run_round(&mut self, timer: &mut LivelockTimer) -> KernelResult<Option<usize>> {
         let mut last_warp = None;
-        for warp in 0..self.warps.len() {
+        for warp in self.run_compiled_rounds(timer)?..self.warps.len() {
             match self.warps[warp].state {
                 WarpState::Ready => {
                     self.ask_to_follow_turn(warp);

@@ -12,7 +12,7 @@ use crate::ptx::simt::{FirstCall, LaneFrames, SimtExit, SimtState};
 use crate::ptx::sites::Site;
 use crate::ptx::warp::{Lane, Warp, WarpState, lanes_in};
 
-/// What the scheduler does after a run on the SIMT engine.
+/// What the scheduler does after a warp has run on an engine.
 #[derive(PartialEq, Eq)]
 pub(super) enum AfterRun {
     GoOn,
@@ -33,21 +33,23 @@ impl Scheduler<'_, '_> {
         let (warp, program) = (&self.warps[index], self.launch.program);
         let fits = program.code(variant).frame_extent <= self.frames.share;
         let first = FirstCall::at_start((0, variant), Site::UNKNOWN);
-        fits && (self.simt).start(
-            &mut self.simt_warps[index],
-            warp,
-            first,
-            self.first_frame,
-            program,
-        )
+        (fits && self.layout.has_warps_in_rows())
+            && (self.simt).start(
+                &mut self.simt_warps[index],
+                warp,
+                first,
+                self.first_frame,
+                program,
+            )
     }
 
     /// Has the lanes of a warp that has just forked begin their function on the SIMT engine, if it is their
-    /// turn for that. Only lane 0's frame has the `arguments`.
+    /// turn for that. Only lane 0 has a frame with the `arguments`, and no other lane may have any frames.
     pub(super) fn fork_together(&mut self, index: usize, caller: Site, arguments: usize) -> bool {
         if self.history.is_some() || !self.simt_warps[index].takes_chance() {
             return false;
         }
+        self.renew_other_lanes(index);
         let (warp, variant) = (&self.warps[index], self.position(index, 0).variant);
         let Lane {
             frame, frames_end, ..
@@ -66,7 +68,8 @@ impl Scheduler<'_, '_> {
     /// Hands a warp over if enough of its lanes stand in one function. A check for a livelock
     /// hashes the lanes' frames, so no warp goes during one.
     pub(super) fn gather_if_converged(&mut self, index: usize) {
-        if self.history.is_some() || !self.simt_warps[index].takes_chance() {
+        let may_go = self.history.is_none() && self.layout.has_warps_in_rows();
+        if !may_go || !self.simt_warps[index].takes_chance() {
             return;
         }
         let frames = lane_frames(&mut self.warps[index], self.frames);
@@ -131,27 +134,9 @@ impl Scheduler<'_, '_> {
             SimtExit::TurnOver => return Ok(AfterRun::EndTurn),
             SimtExit::Synchronised(lanes) => self.report_arrival(index, lanes, SyncPoint::Warp),
             SimtExit::Barrier => self.arrive(index, self.simt.arrival),
-            SimtExit::UniformCall => {
-                self.untouched_warps &= !(1 << index);
-                let lanes = self.warps[index].active;
-                self.report_arrival(index, lanes, SyncPoint::Warp);
-                let (depth, variant) = self.simt_warps[index].innermost_frame();
-                self.make_room(depth, variant)?;
-                let mut to = lane_frames(&mut self.warps[index], self.frames);
-                let call = self.simt_warps[index].park(&mut to);
-                self.call_uniformly(index, call, lanes)?;
-            }
-            SimtExit::Ended => {
-                let result = self.simt.finish(&mut self.simt_warps[index]);
-                self.return_together(index, result);
-            }
+            SimtExit::UniformCall => self.park(index)?,
+            SimtExit::Ended => self.return_together(index),
             SimtExit::Left { ends_turn } => {
-                self.untouched_warps &= !(1 << index);
-                if self.simt_warps[index].lacks_frames() {
-                    self.start_lanes(index, self.layout.mode.variant(self.kernel.function))?;
-                }
-                let (depth, variant) = self.simt_warps[index].innermost_frame();
-                self.make_room(depth, variant)?;
                 self.take_back(index)?;
                 if ends_turn {
                     return Ok(AfterRun::EndTurn);
@@ -161,8 +146,27 @@ impl Scheduler<'_, '_> {
         Ok(AfterRun::GoOn)
     }
 
+    /// Has lane 0 make the uniform call at which a warp stands, while the warp stays on the SIMT engine.
+    fn park(&mut self, index: usize) -> KernelResult {
+        let lanes = self.warps[index].active;
+        self.report_arrival(index, lanes, SyncPoint::Warp);
+        let (depth, variant) = self.simt_warps[index].innermost_frame();
+        self.make_room(depth, variant)?;
+        let mut to = lane_frames(&mut self.warps[index], self.frames);
+        let call = self.simt_warps[index].park(&mut to);
+        self.call_uniformly(index, call, lanes)
+    }
+
     /// Scatters a warp that has left the SIMT engine, and handles the stop of each lane.
     fn take_back(&mut self, index: usize) -> KernelResult {
+        match self.simt_warps[index].missing_frame() {
+            Some(depth) if self.layout.thread_is_warp() => self.link_forked_lanes(index, depth),
+            Some(_) => self.start_lanes(index, self.layout.mode.variant(self.kernel.function))?,
+            None => {}
+        }
+        self.simt_warps[index].hand_over_counts(&mut self.warps[index]);
+        let (depth, variant) = self.simt_warps[index].innermost_frame();
+        self.make_room(depth, variant)?;
         let mut to = lane_frames(&mut self.warps[index], self.frames);
         (self.simt).scatter(&mut self.simt_warps[index], &mut to);
         // The lanes that go on form the next sweep, so they catch up with those that are to store.

@@ -26,16 +26,25 @@ fn stop_of(block: &BasicBlock) -> &Stop {
 impl Scheduler<'_, '_> {
     /// Runs a warp until it yields, blocks at a barrier or finishes.
     pub(super) fn turn(&mut self, index: usize) -> KernelResult {
-        let mut may_gather = true;
         while self.warps[index].state == WarpState::Ready {
+            let after = match self.simt_warps[index].is_running() {
+                true => self.run_together(index)?,
+                false => self.run_sweeps(index)?,
+            };
+            if after == AfterRun::EndTurn {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a warp's lanes one at a time, until its turn ends or it goes to the SIMT engine.
+    fn run_sweeps(&mut self, index: usize) -> KernelResult<AfterRun> {
+        let mut may_gather = true;
+        while self.warps[index].state == WarpState::Ready && !self.simt_warps[index].is_running() {
             let warp = &mut self.warps[index];
             let is_one_lane = warp.active == 1;
-            if self.simt_warps[index].is_running() {
-                if self.run_together(index)? == AfterRun::EndTurn {
-                    break;
-                }
-                may_gather = true;
-            } else if !is_one_lane && std::mem::take(&mut may_gather) {
+            if !is_one_lane && std::mem::take(&mut may_gather) {
                 self.gather_if_converged(index);
             } else if warp.sweep != 0 {
                 self.advance(index)?;
@@ -50,7 +59,7 @@ impl Scheduler<'_, '_> {
                 } else {
                     0
                 };
-                break;
+                return Ok(AfterRun::EndTurn);
             } else if warp.runnable() != 0 {
                 warp.sweep = warp.runnable();
             } else if warp.at_warp_sync != 0 {
@@ -67,7 +76,7 @@ impl Scheduler<'_, '_> {
                 self.end_warp(index, u32::MAX);
             }
         }
-        Ok(())
+        Ok(AfterRun::GoOn)
     }
 
     /// Where the top frame of a lane stands.

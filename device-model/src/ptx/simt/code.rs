@@ -89,6 +89,10 @@ pub(super) struct Block {
     pub(super) live_at_start: FixedBitSet,
     /// The same after the last of `steps`.
     pub(super) live_at_end: FixedBitSet,
+    /// Whether [only lane 0](super::first_lane) can reach the block.
+    pub(super) is_serial: bool,
+    /// Those of `live_at_start` whose values do not matter in any other lane.
+    pub(super) first_lane_only: FixedBitSet,
     /// The reduction that starts with the block, if one does.
     pub(super) reduction: Option<Box<Reduction>>,
     /// Whether the block is a later part of a reduction. No turn ends at a back edge there.

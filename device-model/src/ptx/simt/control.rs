@@ -4,9 +4,9 @@
 //! or reaches other lanes. Lanes that stop at a shuffle, a barrier or a return wait until no lane of
 //! the call is ready. If all that are alive then wait at the same instruction, they perform it here.
 
-use micsim_sim_core::DeviceAddr;
+use micsim_sim_core::{DeviceAddr, Work};
 
-use super::calls::{Activation, Group, Limits};
+use super::calls::{Activation, Group, Limits, Progress};
 use super::code::Rank;
 use super::counting::Counts;
 use super::functions::Functions;
@@ -15,12 +15,13 @@ use super::own_streams::has_own_streams;
 use super::pace::QUANTUM;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
-use super::{Simt, SimtExit, SimtState, SimtWarp};
-use crate::ptx::access::BadAccess;
+use super::{Rounds, Simt, SimtExit, SimtState, SimtWarp};
+use crate::memory::Memory;
+use crate::ptx::access::{AccessBuffer, BadAccess};
 use crate::ptx::code::{Call, Callee, LaneField, Position, Stop, U64, WarpOp};
 use crate::ptx::program::Program;
 use crate::ptx::sites::Site;
-use crate::ptx::warp::{BarrierArrival, LANES, lanes_in};
+use crate::ptx::warp::{BarrierArrival, LANES, Warp, lanes_in};
 
 /// The deepest frame of a call, in words. That is far from where a lane's frames overflow.
 const MAX_DEPTH: usize = 1 << 14;
@@ -65,50 +66,90 @@ impl Simt {
         let is_lane_by_lane =
             state.is_followed || is_translated || state.accesses.wants_single_accesses;
         let is_observed = is_lane_by_lane || state.accesses.observed.is_some();
-        let counts = Counts {
-            issues: warp.pace.issues,
-            ..Counts::default()
-        };
-        let private = &mut self.private[state.index];
-        if is_observed {
-            private.release_all(state.memory, &state.warp.lanes);
-        }
-        let is_lockstep = warp.is_lockstep;
         let mut run = Run {
-            warp,
             functions: &mut self.functions,
             program: state.program,
             memory: WarpMemory {
                 memory: state.memory,
                 lanes: &state.warp.lanes,
-                private,
-                arrays: if is_lockstep { &self.arrays } else { &[] },
+                private: &mut self.private[state.index],
+                arrays: if warp.is_lockstep { &self.arrays } else { &[] },
                 accesses: state.accesses,
                 paths: state.is_followed.then_some(&mut self.paths),
                 is_observed,
                 is_lane_by_lane,
                 caller: Site::UNKNOWN,
             },
-            counts,
+            counts: Counts {
+                issues: warp.pace.issues,
+                ..Counts::default()
+            },
             arrival: &mut self.arrival,
             active: state.warp.active,
             reports_syncs: state.reports_syncs,
+            warp,
         };
+        if is_observed {
+            run.memory.release_private_words();
+        }
         let exit = run.until_exit(state.must_leave);
-        let (memory, counts) = (&mut run.memory, &run.counts);
         if let Ok(SimtExit::UniformCall | SimtExit::Ended) = exit {
-            memory.private.keep_only_first_lane();
+            run.memory.private.keep_only_first_lane();
         }
         if !matches!(exit, Ok(SimtExit::TurnOver)) {
-            memory.private.release_all(memory.memory, memory.lanes);
+            run.memory.release_private_words();
         }
-        state.work.instructions += counts.instructions;
-        state.work.flops_f32 += counts.flops_f32;
-        state.work.flops_f64 += counts.flops_f64;
-        if state.wants_counts || !matches!(exit, Ok(SimtExit::TurnOver | SimtExit::Barrier)) {
+        run.counts.add_to(state.work);
+        if state.wants_counts {
             self.instructions = warp.hand_over_counts(state.warp);
         }
         exit
+    }
+
+    /// Runs `rounds` of a team that nothing observes, for as far as compiled code can do that alone.
+    pub(in crate::ptx) fn run_rounds(
+        &mut self,
+        (warps, states): (&mut [SimtWarp], &[Warp]),
+        (memory, accesses): (&mut Memory, &mut AccessBuffer),
+        rounds: &mut Rounds,
+        work: &mut Work,
+    ) -> Result<(), Box<BadAccess>> {
+        let Some(call) = warps[rounds.turn].calls.last() else {
+            return Ok(());
+        };
+        // The warps share one set of private words, which is empty whenever the turn passes on.
+        let is_alike = |index: usize| {
+            let has_caller = |other: &Activation| other.caller == call.caller;
+            self.private[index].is_empty()
+                && warps[index].calls.last().is_some_and(|it| has_caller(it))
+        };
+        if !lanes_in(rounds.unfinished).all(is_alike) {
+            return Ok(());
+        }
+        let first = rounds.turn;
+        let memory = WarpMemory {
+            memory,
+            lanes: &states[first].lanes,
+            private: &mut self.private[first],
+            arrays: &[],
+            accesses,
+            paths: None,
+            is_observed: false,
+            is_lane_by_lane: false,
+            caller: call.caller,
+        };
+        let function = self.functions.of(call, &memory);
+        let result = function.compiled.run_rounds(
+            (&function.code, &mut function.observations),
+            (warps, states),
+            (memory, &mut self.arrival),
+            rounds,
+            work,
+        );
+        if !self.private[first].is_empty() {
+            self.private.swap(first, rounds.turn);
+        }
+        result
     }
 }
 
@@ -133,13 +174,15 @@ impl SimtWarp {
 }
 
 impl<'a> Run<'a> {
-    #[inline(always)]
     fn until_exit(&mut self, must_leave: bool) -> Result<SimtExit, Box<BadAccess>> {
         self.fetch_result();
-        let mut ending = must_leave.then_some(Ending::Leave);
+        let mut ending = match self.warp.unfinished_run.take() {
+            Some((group, progress)) => self.advance(group, Some(progress))?,
+            None => must_leave.then_some(Ending::Leave),
+        };
         while ending.is_none() {
             ending = match self.warp.top().ready.0.pop() {
-                Some(group) => self.advance(group)?,
+                Some(group) => self.advance(group, None)?,
                 None => self.release_stopped()?,
             };
         }
@@ -170,7 +213,6 @@ impl<'a> Run<'a> {
     }
 
     /// Whether the lanes whose turn has just ended at a back edge had better run one at a time.
-    #[inline(never)]
     fn has_own_streams(&mut self) -> bool {
         if !self.warp.pace.looks_for_streams() {
             return false;
@@ -225,11 +267,10 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Runs the first group of the innermost call.
-    #[inline(always)]
-    fn advance(&mut self, group: Group) -> Outcome {
+    /// Runs the first group of the innermost call, with which compiled code may have made `progress` already.
+    fn advance(&mut self, group: Group, progress: Option<Progress>) -> Outcome {
         let call = self.warp.top();
-        if must_part(&call.code.blocks[group.rank as usize], group.lanes) {
+        if progress.is_none() && must_part(&call.code.blocks[group.rank as usize], group.lanes) {
             call.ready.add(group);
             return Ok(Some(Ending::Leave));
         }
@@ -248,7 +289,7 @@ impl<'a> Run<'a> {
         };
         let end = self
             .groups_of(self.warp.calls.len() - 1)
-            .run(group, limits)?;
+            .run(group, limits, progress)?;
         match end {
             GroupEnd::Reached(group) => self.warp.top().ready.add(group),
             GroupEnd::Parted(groups) => {
@@ -271,7 +312,6 @@ impl<'a> Run<'a> {
         (self.memory.accesses.pending.len() >= BATCH).then_some(Ending::Exit(SimtExit::BatchFull))
     }
 
-    #[inline(never)]
     fn handle_stop(&mut self, group: Group) -> Outcome {
         let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
         let call = self.warp.top();
@@ -331,7 +371,6 @@ impl<'a> Run<'a> {
     }
 
     /// Goes on once no lane of the innermost call is ready.
-    #[inline(never)]
     fn release_stopped(&mut self) -> Outcome {
         let (alive, is_first_call) = (self.warp.alive, self.warp.calls.len() == 1);
         let call = self.warp.top();
@@ -396,7 +435,6 @@ impl<'a> Run<'a> {
     }
 
     /// Runs each lane that is ready to its next stop, where another engine can take it over.
-    #[inline(never)]
     fn run_to_stops(&mut self) -> Result<(), Box<BadAccess>> {
         let limits = Limits {
             rank: Rank::MAX,
@@ -406,11 +444,7 @@ impl<'a> Run<'a> {
         };
         for level in (0..self.warp.calls.len()).rev() {
             while let Some(group) = self.warp.calls[level].ready.0.pop() {
-                let block = &self.warp.calls[level].code.blocks[group.rank as usize];
-                let end = match must_part(block, group.lanes) {
-                    true => GroupEnd::Reached(group),
-                    false => self.groups_of(level).run(group, limits)?,
-                };
+                let end = self.groups_of(level).run(group, limits, None)?;
                 let call = &mut self.warp.calls[level];
                 match end {
                     GroupEnd::Stopped(group) => call.stopped.add(group),

@@ -1,5 +1,7 @@
 //! What the lanes of a warp have run on the SIMT engine.
 
+use micsim_sim_core::Work;
+
 use crate::ptx::code::PackedCounts;
 use crate::ptx::warp::{LANES, lanes_in};
 
@@ -23,12 +25,19 @@ impl Counts {
     pub(super) fn add(&mut self, lanes: u32, cost: PackedCounts, redundant_flops: PackedCounts) {
         self.issues += cost.instructions();
         self.lanes |= if cost.instructions() > 0 { lanes } else { 0 };
-        self.add_to_work(cost, lanes.count_ones().into());
-        self.add_to_work(redundant_flops, (lanes & 1).into());
+        self.add_times(cost, lanes.count_ones().into());
+        self.add_times(redundant_flops, (lanes & 1).into());
     }
 
     #[inline]
-    pub(super) fn add_to_work(&mut self, counts: PackedCounts, times: u64) {
+    pub(super) fn add_to(&self, work: &mut Work) {
+        work.instructions += self.instructions;
+        work.flops_f32 += self.flops_f32;
+        work.flops_f64 += self.flops_f64;
+    }
+
+    #[inline]
+    pub(super) fn add_times(&mut self, counts: PackedCounts, times: u64) {
         self.instructions += times * counts.instructions();
         self.flops_f32 += times * counts.flops_f32();
         self.flops_f64 += times * counts.flops_f64();

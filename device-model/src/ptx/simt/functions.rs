@@ -16,7 +16,7 @@ use crate::ptx::sites::Site;
 
 /// One variant of a function that can run on this engine.
 pub(super) struct Function {
-    code: Arc<SimtCode>,
+    pub(super) code: Arc<SimtCode>,
     pub(super) observations: Observations,
     pub(super) compiled: CompiledFunction,
     /// Calls that have ended, whose registers still hold the function's constants.

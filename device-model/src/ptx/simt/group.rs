@@ -45,48 +45,29 @@ pub(super) struct GroupRun<'a, 'm> {
 }
 
 impl GroupRun<'_, '_> {
-    /// Runs a group whose block it need not [part](must_part) for, and that is within its `limits`.
-    #[inline(always)]
+    /// Runs a group, with which compiled code may have made `progress` already.
     pub(super) fn run(
         &mut self,
         mut group: Group,
-        limits: Limits,
-    ) -> Result<GroupEnd, Box<BadAccess>> {
-        // Compiled code that has paused most often runs on to its next pause, so that way is kept short.
-        match self.run_compiled(&mut group, limits)? {
-            Progress::ToPause => Ok(GroupEnd::Paused),
-            Progress::ToBarrier => Ok(GroupEnd::Arrived),
-            progress => self.go_on(group, limits, progress),
-        }
-    }
-
-    #[inline(always)]
-    fn run_compiled(
-        &mut self,
-        group: &mut Group,
-        limits: Limits,
-    ) -> Result<Progress, Box<BadAccess>> {
-        if limits.is_leaving || self.memory.paths.is_some() {
-            return Ok(Progress::None);
-        }
-        self.function.compiled.run(
-            self.call,
-            &mut self.function.observations,
-            self.memory,
-            (self.counts, self.instructions, self.arrival),
-            (group, limits),
-        )
-    }
-
-    /// Runs a group with which compiled code has made `progress`.
-    #[inline(never)]
-    fn go_on(
-        &mut self,
-        mut group: Group,
         mut limits: Limits,
-        mut progress: Progress,
+        mut progress: Option<Progress>,
     ) -> Result<GroupEnd, Box<BadAccess>> {
         loop {
+            let block = &self.call.code.blocks[group.rank as usize];
+            let progress = match progress.take() {
+                Some(progress) => progress,
+                None if group.rank >= limits.rank || must_part(block, group.lanes) => {
+                    return Ok(GroupEnd::Reached(group));
+                }
+                None if limits.is_leaving || self.memory.paths.is_some() => Progress::None,
+                None => self.function.compiled.run(
+                    self.call,
+                    &mut self.function.observations,
+                    self.memory,
+                    (self.counts, self.instructions, self.arrival),
+                    (&mut group, limits),
+                )?,
+            };
             match progress {
                 Progress::None | Progress::Declined => {
                     self.interpret(group, progress == Progress::Declined)?
@@ -121,11 +102,6 @@ impl GroupRun<'_, '_> {
                 }
                 End::Stop(..) => return Ok(GroupEnd::Stopped(group)),
             };
-            let next = &self.call.code.blocks[group.rank as usize];
-            if group.rank >= limits.rank || must_part(next, lanes) {
-                return Ok(GroupEnd::Reached(group));
-            }
-            progress = self.run_compiled(&mut group, limits)?;
         }
     }
 

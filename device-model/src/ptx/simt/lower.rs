@@ -12,9 +12,9 @@ use micsim_ptx::Type;
 use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
 use super::order::running_order;
-use super::reductions;
 use super::registers::{Slot, is_integer};
 use super::step::{Kind, Step};
+use super::{first_lane, reductions};
 use crate::ptx::arithmetic::{evaluate, extend};
 use crate::ptx::code::{
     BasicBlock, BlockId, Callee, FunctionCode, Input, LOCALS, LaneField, LaneMode, Liveness, Op,
@@ -69,12 +69,17 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
         code.blocks.push(block);
     }
     reductions::find_all(&mut code);
+    first_lane::analyse(&mut code);
     Some(code)
 }
 
 /// Does for the end of a block what [`Step::visit_slots`] does for a step. What any callee or later
 /// block may read without its being written counts as read.
-fn visit_slots_of_end(code: &SimtCode, block: &Block, visit: &mut dyn FnMut(Slot, bool)) {
+pub(super) fn visit_slots_of_end(
+    code: &SimtCode,
+    block: &Block,
+    visit: &mut dyn FnMut(Slot, bool),
+) {
     let special_registers = code
         .special_registers
         .iter()
@@ -216,6 +221,8 @@ impl Lowering<'_> {
             synchronisation: self.synchronisation(block, shuffle.map(|shuffle| shuffle.operation)),
             live_at_start: FixedBitSet::new(),
             live_at_end: FixedBitSet::new(),
+            is_serial: false,
+            first_lane_only: FixedBitSet::new(),
             reduction: None,
             is_inside_reduction: false,
         }

@@ -13,7 +13,7 @@
 //!
 //! | Module | Its part |
 //! |---|---|
-//! | [`code`], [`step`], [`lower`], [`idioms`], [`reductions`], [`order`] | The form in which a function runs here |
+//! | [`code`], [`step`], [`lower`], [`idioms`], [`reductions`], [`first_lane`], [`order`] | The form in which a function runs here |
 //! | [`registers`] | Keep a register as a formula, or as a word for each lane |
 //! | [`arithmetic`], [`shuffles`], [`accesses`] | Interpret one step for many lanes |
 //! | [`warp_memory`], [`private`] | Check and report accesses, and hold back some stores |
@@ -30,6 +30,7 @@ mod code;
 mod compiled;
 mod control;
 mod counting;
+mod first_lane;
 mod functions;
 mod group;
 mod idioms;
@@ -54,7 +55,7 @@ use super::program::Program;
 use super::sites::Site;
 use super::warp::{BarrierArrival, LANES, Warp};
 use crate::memory::{Memory, WARPS};
-use calls::Activation;
+use calls::{Activation, Group, Progress};
 use counting::LaneInstructions;
 use functions::Functions;
 use pace::Pace;
@@ -99,6 +100,26 @@ pub(super) struct SimtState<'a> {
     pub(super) must_leave: bool,
 }
 
+/// Where a team stands in its rounds, as the scheduler lends that to [compiled code](compiled). Each `u32` has a bit
+/// for each warp.
+#[cfg_attr(not(feature = "jit"), expect(dead_code))]
+pub(super) struct Rounds {
+    /// The warp whose turn it is.
+    pub(super) turn: usize,
+    pub(super) unfinished: u32,
+    /// The lanes of those, as a barrier counts them.
+    pub(super) lanes: u64,
+    /// The warps that wait. They all do so at one barrier, which has this number and expects so many lanes.
+    pub(super) blocked: u32,
+    pub(super) barrier: u64,
+    pub(super) expected: u64,
+    /// How many rounds have ended, and how many may.
+    pub(super) ended: u64,
+    pub(super) most: u64,
+    /// The bytes of the modelled cache.
+    pub(super) cache: u64,
+}
+
 /// Why the engine returned to the scheduler, unless it was for a fault. It fits one of the host's registers.
 #[derive(Clone, Copy)]
 pub(super) enum SimtExit {
@@ -137,7 +158,9 @@ pub(super) struct SimtWarp {
     is_parked: bool,
     /// The result of the last barrier or uniform call, until the lanes have taken it.
     result: Option<u64>,
-    /// Whether the lanes have begun the kernel here, and so have no frames yet.
+    /// The group with which compiled code has begun the warp's next run, and how far it has come.
+    unfinished_run: Option<(Group, Progress)>,
+    /// Whether the lanes have begun the kernel or a fork here, and so have no frames for that yet.
     lacks_frames: bool,
     /// What the lanes have run here, and has not been added to their own counts.
     instructions: LaneInstructions,
@@ -154,6 +177,7 @@ impl Default for SimtWarp {
             special_registers: vec![Register::default(); LaneField::COUNT].into(),
             is_parked: false,
             result: None,
+            unfinished_run: None,
             lacks_frames: false,
             instructions: LaneInstructions::default(),
             pace: Pace::default(),
@@ -168,9 +192,10 @@ impl SimtWarp {
         !self.calls.is_empty() && !self.is_parked
     }
 
-    /// Whether the lanes have [started](Simt::start) here, and their first frames are still to be made.
-    pub(super) fn lacks_frames(&self) -> bool {
-        self.lacks_frames && !self.calls.is_empty()
+    /// If the lanes have [started](Simt::start) here, the depth of the frames that they still lack.
+    pub(super) fn missing_frame(&self) -> Option<usize> {
+        let first = self.calls.first().filter(|_| self.lacks_frames)?;
+        Some(first.depth)
     }
 
     /// Takes a chance to gather the warp, unless it is here or its last stays were too short.
@@ -200,6 +225,11 @@ impl SimtWarp {
             lane.instructions += instructions;
         }
         added
+    }
+
+    /// Takes out the lanes' counts of instructions, and returns the highest.
+    pub(super) fn take_busiest_count(&mut self) -> u64 {
+        self.instructions.take().into_iter().fold(0, u64::max)
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.

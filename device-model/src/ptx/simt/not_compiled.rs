@@ -1,14 +1,15 @@
 //! Stands in for [the compiler](super::compiled) in a build without the `jit` feature.
 
-use micsim_sim_core::Engine;
+use micsim_sim_core::{Engine, Work};
 
 use super::calls::{Activation, Group, Limits, Progress};
 use super::code::SimtCode;
 use super::counting::{Counts, LaneInstructions};
 use super::observations::Observations;
 use super::warp_memory::WarpMemory;
+use super::{Rounds, SimtWarp};
 use crate::ptx::access::BadAccess;
-use crate::ptx::warp::BarrierArrival;
+use crate::ptx::warp::{BarrierArrival, Warp};
 
 pub(super) enum Compiler {}
 
@@ -41,5 +42,16 @@ impl CompiledFunction {
         _: (&mut Group, Limits),
     ) -> Result<Progress, Box<BadAccess>> {
         Ok(Progress::None)
+    }
+
+    pub(super) fn run_rounds(
+        &mut self,
+        _: (&SimtCode, &mut Observations),
+        _: (&mut [SimtWarp], &[Warp]),
+        _: (WarpMemory, &mut BarrierArrival),
+        _: &mut Rounds,
+        _: &mut Work,
+    ) -> Result<(), Box<BadAccess>> {
+        Ok(())
     }
 }

@@ -179,7 +179,11 @@ impl Observations {
             for slot in block.live_at_start.ones() {
                 let (register, ty) = (&registers[slot], code.types[slot]);
                 // Any stride fits one lane, so its word says nothing of the form.
-                if lanes.is_power_of_two() && register.known_formula(ty, lanes).is_none() {
+                let has_one_value = lanes.is_power_of_two() || block.first_lane_only[slot];
+                if has_one_value && register.known_formula(ty, lanes).is_none() {
+                    if block.first_lane_only[slot] && !seen.forms.contains_key(&(slot as Slot)) {
+                        seen.forms.insert(slot as Slot, Form::UNIFORM);
+                    }
                     continue;
                 }
                 let formula = register.fitted_formula(ty, lanes);

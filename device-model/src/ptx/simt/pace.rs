@@ -84,10 +84,10 @@ impl Pace {
     }
 
     /// Whether to look for [streams of the lanes' own](super::own_streams) after this turn. That is
-    /// done ever more rarely in a stay.
+    /// done rarely, except at the start of a stay.
     pub(super) fn looks_for_streams(&mut self) -> bool {
         self.turns_of_stay = self.turns_of_stay.wrapping_add(1);
-        self.turns_of_stay.is_power_of_two()
+        [1, 8].contains(&self.turns_of_stay) || self.turns_of_stay.is_multiple_of(64)
     }
 
     /// Notes that a look has found such streams. If that was the first, the stay has saved nothing.

@@ -192,9 +192,7 @@ impl PrivateWords {
         memory: &mut Memory,
         lanes: &[Lane; LANES],
     ) -> Option<&mut PrivateWord> {
-        let (entry, key) = (entry_of(&word), |it: &PrivateWord| {
-            (it.start, it.copies)
-        });
+        let (entry, key) = (entry_of(&word), |it: &PrivateWord| (it.start, it.copies));
         if key(&self.entries[entry]) != key(&word) {
             self.release_between([word.start, word.end() - 1], memory, lanes);
             if access == Access::Read {

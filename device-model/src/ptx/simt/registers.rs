@@ -214,6 +214,17 @@ impl Register {
         }
     }
 
+    /// Gives `lanes` the formula with this stride that passes through the lowest one's value. Only `others` keep theirs.
+    #[cfg(feature = "jit")]
+    pub(super) fn continue_lowest(&mut self, ty: Type, [lanes, others]: [u32; 2], stride: u64) {
+        let [lowest, _] = ends_of(lanes);
+        let word = self.value(ty, lowest);
+        match ty {
+            Type::Predicate => self.set_uniform(ty, [lanes, others], word),
+            _ => self.set_affine([lanes, others], Affine::through(lowest, word, stride)),
+        }
+    }
+
     /// Copies the value that `lanes` have in another register. Only `others` keep theirs.
     #[inline]
     pub(super) fn copy_from(&mut self, from: &Self, [lanes, others]: [u32; 2]) {

@@ -169,7 +169,7 @@ impl Simt {
             rank: 0,
             lanes: lanes.active,
         });
-        (warp.ends_on_return, warp.lacks_frames) = (first.ends_on_return, depth == 0);
+        (warp.ends_on_return, warp.lacks_frames) = (first.ends_on_return, true);
         warp.begin_stay(call, lanes, first.issues, program);
         true
     }
@@ -198,23 +198,21 @@ impl Simt {
 
 impl SimtWarp {
     /// Makes `call` the first of a warp, whose lanes have run so many instructions of their quantum.
-    fn begin_stay(&mut self, mut call: Box<Activation>, warp: &Warp, issues: u64, program: &Program) {
+    fn begin_stay(
+        &mut self,
+        mut call: Box<Activation>,
+        warp: &Warp,
+        issues: u64,
+        program: &Program,
+    ) {
         self.is_lockstep = program.code(call.code.variant).mode == LaneMode::Lockstep;
         let lanes = call.lanes;
-        let [first, last] = ends_of(lanes);
+        let [first, _] = ends_of(lanes);
         for &field in &LaneField::SPECIAL_REGISTERS {
-            let of_lane = |lane: usize| warp.lanes[lane].get(field);
-            let register = &mut self.special_registers[field as usize];
-            // Each special register stays the same from lane to lane, or counts up until it wraps.
-            match of_lane(last).wrapping_sub(of_lane(first)) {
-                0 if field != LaneField::ThreadX => {
-                    register.set_uniform(U64, [lanes, 0], of_lane(first))
-                }
-                rise if rise == (last - first) as u64 => {
-                    register.set_affine([lanes, 0], Affine::through(first, of_lane(first), 1));
-                }
-                _ => fill(register, U64, [lanes, 0], of_lane),
-            }
+            // A warp comes here only if its lanes lie in one row of the team.
+            let stride = matches!(field, LaneField::Lane | LaneField::ThreadX).into();
+            let formula = Affine::through(first, warp.lanes[first].get(field), stride);
+            self.special_registers[field as usize].set_affine([lanes, 0], formula);
         }
         call.set_special_registers(&self.special_registers);
         (self.alive, self.result) = (lanes, None);

@@ -63,6 +63,12 @@ impl WarpMemory<'_> {
         })?
     }
 
+    /// Writes back and forgets all private words.
+    #[inline]
+    pub(super) fn release_private_words(&mut self) {
+        self.private.release_all(self.memory, self.lanes);
+    }
+
     /// Checks and counts the accesses of `lanes`, if they are to one address or to adjacent elements
     /// and all are valid. Returns the offset in the memory at which lane 0's would lie.
     #[inline]

@@ -11,17 +11,22 @@ const STORE_BY_LANE: &str = "mov.u32 %r15,%tid.x; mad.wide.u32 %R15,%r15,8,%data
 
 /// A kernel of Clang's for one team of `lanes` threads. Its parameter is the first word of the data,
 /// which points to the data.
-fn clang_case(body: &str, lanes: u32, words: usize) -> KernelCase {
+pub(super) fn clang_case(body: &str, lanes: u32, words: usize) -> KernelCase {
     KernelCase::new(body)
         .with_text(".entry __omp_offloading_main_l1() { ret; }\n")
         .with_geometry(Model::OpenMp, [1, 1, lanes])
         .with_data(vec![0; 1 + words])
 }
 
-/// The words that the kernel has left after its argument.
-fn results(mut case: KernelCase) -> Vec<u64> {
+/// Puts the address of the data into its first word.
+pub(super) fn pointing_to_data(mut case: KernelCase) -> KernelCase {
     case.data[0] = case.load(Engine::Interpreter).unwrap().data.word();
-    case.run().unwrap().data[1..].to_vec()
+    case
+}
+
+/// The words that the kernel has left after its argument.
+fn results(case: KernelCase) -> Vec<u64> {
+    pointing_to_data(case).run().unwrap().data[1..].to_vec()
 }
 
 /// What each of 32 lanes has in `%r1` after `body`. `%r0` is the lane's number.

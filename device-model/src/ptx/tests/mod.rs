@@ -5,6 +5,7 @@ mod agreement;
 mod clang;
 mod control;
 mod faults;
+mod generators;
 mod growth;
 mod instructions;
 mod lanes;

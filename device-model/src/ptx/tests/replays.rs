@@ -4,7 +4,7 @@ use micsim_sim_core::{Engine, Model, Work};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::agreement::computation;
+use super::generators::computation;
 use super::{KernelCase, RecordingProbe, seeded};
 use crate::hash::mix;
 

@@ -123,7 +123,7 @@ impl Translator<'_, '_> {
                 self.private_word(step, addr, stride, fallback),
                 offset_of!(PrivateWord, value),
             ),
-            _ => (self.check(step, addr, 0, fallback, Self::check_line), 0),
+            _ => (self.check_common(step, addr, fallback), 0),
         };
         if direction(step) == Access::Read {
             return Some(self.b.get(machine_type(step.ty), pointer, offset));
@@ -194,23 +194,46 @@ impl Translator<'_, '_> {
         fallback: ir::Block,
     ) -> Value {
         let addr = self.address(step, base);
-        self.check(step, addr, step.ty.size(), fallback, Self::check_lines)
-    }
-
-    /// The host's pointer for `addr`. `look_up` emits the test of the line table for its offset.
-    fn check(
-        &mut self,
-        step: &Step,
-        addr: Value,
-        stride: u64,
-        fallback: ir::Block,
-        look_up: fn(&mut Self, &Step, Value, Value, Paths),
-    ) -> Value {
-        let paths = self.new_paths();
+        let (paths, stride) = (self.new_paths(), step.ty.size());
         let offset = self.offset_in_table(step, addr, stride, paths.slow);
         let pointer = self.pointer(offset);
-        look_up(self, step, offset, pointer, paths);
-        self.finish_check(context::check_together, (step, addr, stride), paths, fallback)
+        self.check_lines(step, offset, pointer, paths);
+        self.finish_check(
+            context::check_together,
+            (step, addr, stride),
+            paths,
+            fallback,
+        )
+    }
+
+    /// Checks and counts an access to an address that all lanes share, and returns the host's pointer. No line
+    /// leaves the cache during a run, so an address that has passed the line table need not be checked again.
+    fn check_common(&mut self, step: &Step, addr: Value, fallback: ir::Block) -> Value {
+        let paths = self.new_paths();
+        let index = (self.plan.remembering.iter()).position(|&number| number == step.number);
+        let remembered = index.map(|index| {
+            let arrays = [
+                offset_of!(Context, checked_addresses),
+                offset_of!(Context, checked_pointers),
+            ];
+            arrays.map(|start| start + index * size_of::<u64>())
+        });
+        if let Some([address, pointer]) = remembered {
+            let (last, check) = (self.field(I64, address), self.b.create_block());
+            let has_moved = self.b.ins().icmp(IntCC::NotEqual, addr, last);
+            self.b.branch_if(has_moved, check);
+            let pointer = self.field(I64, pointer);
+            (self.b.ins()).brif(pointer, paths.found, &[pointer.into()], check, &[]);
+            self.b.seal_block(check);
+            self.b.switch_to_block(check);
+        }
+        let pointer = self.check_line(step, addr, paths.slow);
+        if let Some([last_address, last_pointer]) = remembered {
+            self.b.set(self.context, last_address, addr);
+            self.b.set(self.context, last_pointer, pointer);
+        }
+        self.b.ins().jump(paths.found, &[pointer.into()]);
+        self.finish_check(context::check_together, (step, addr, 0), paths, fallback)
     }
 
     /// Emits the slow path of a check, which asks `callback`. Returns the pointer that either path has found.
@@ -272,33 +295,42 @@ impl Translator<'_, '_> {
         offset
     }
 
-    /// Passes and counts one lane's access to a line that is wholly allocated.
-    fn check_global(&mut self, step: &Step, addr: Value, paths: Paths) {
-        let offset = self.offset_in_table(step, addr, 0, paths.slow);
-        let [table, epoch] = [Field::Table, Field::Epoch].map(|field| self.check_value(field));
+    /// Passes and counts one element in a line that is wholly allocated, or in the allocated part of a block's last.
+    /// Returns the host's pointer. Any other address goes to `slow`.
+    fn check_line(&mut self, step: &Step, addr: Value, slow: ir::Block) -> Value {
+        let (offset, access) = (self.offset_in_table(step, addr, 0, slow), direction(step));
+        let table = self.check_value(Field::Table);
         let entry = entry_of(self.b, table, offset);
-        let missed = offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>();
-        let mark = self
-            .b
-            .ins()
-            .uload8(I32, MemFlagsData::trusted(), entry, direction(step) as i32);
+        let mark = (self.b.ins()).uload8(I32, MemFlagsData::trusted(), entry, access as i32);
+        let epoch = self.check_value(Field::Epoch);
         let misses = self.b.ins().icmp(IntCC::UnsignedLessThan, mark, epoch);
-        let [miss, counted] = [self.b.cold_block(), self.b.create_block()];
-        self.b.ins().brif(misses, miss, &[], counted, &[]);
+        let [miss, partial] = [(); 2].map(|()| self.b.cold_block());
+        let passed = self.b.create_block();
+        self.b.ins().brif(misses, miss, &[], passed, &[]);
+
         self.b.seal_block(miss);
         self.b.switch_to_block(miss);
+        let missed = offset_of!(Context, missed) + access as usize * size_of::<u64>();
         count_without_branch(
             self.b,
-            (entry, direction(step)),
+            (entry, access),
             epoch,
             (self.context, missed),
-            paths.slow,
+            partial,
         );
-        self.b.ins().jump(counted, &[]);
-        self.b.seal_block(counted);
-        self.b.switch_to_block(counted);
-        let pointer = self.pointer(offset);
-        self.b.ins().jump(paths.found, &[pointer.into()]);
+        self.b.ins().jump(passed, &[]);
+
+        self.b.seal_block(partial);
+        self.b.switch_to_block(partial);
+        let start = self.b.ins().ireduce(I32, offset);
+        let start = self.b.ins().band_imm_u(start, LINE as i64 - 1);
+        let end = self.b.ins().iadd_imm_u(start, step.ty.size() as i64);
+        let is_allocated = self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, end, mark);
+        self.b.ins().brif(is_allocated, passed, &[], slow, &[]);
+
+        self.b.seal_block(passed);
+        self.b.switch_to_block(passed);
+        self.pointer(offset)
     }
 
     /// Checks and counts the access of one `lane`, and returns the host's pointer. After a fault the
@@ -313,7 +345,10 @@ impl Translator<'_, '_> {
         let paths = self.new_paths();
         match seems_local {
             true => self.check_local(step, addr, lane, paths),
-            false => self.check_global(step, addr, paths),
+            false => {
+                let pointer = self.check_line(step, addr, paths.slow);
+                self.b.ins().jump(paths.found, &[pointer.into()]);
+            }
         }
 
         self.b.seal_block(paths.slow);
@@ -343,38 +378,6 @@ impl Translator<'_, '_> {
             .brif(condition, paths.found, &[pointer.into()], next, &[]);
         self.b.seal_block(next);
         self.b.switch_to_block(next);
-    }
-
-    /// Passes one element in a line that is in the cache, or in the allocated part of a block's last.
-    fn check_line(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
-        let table = self.check_value(Field::Table);
-        let entry = entry_of(self.b, table, offset);
-        let mark = self
-            .b
-            .ins()
-            .uload8(I32, MemFlagsData::trusted(), entry, direction(step) as i32);
-        let epoch = self.check_value(Field::Epoch);
-        let is_cached = self
-            .b
-            .ins()
-            .icmp(IntCC::UnsignedGreaterThanOrEqual, mark, epoch);
-        self.found_if(is_cached, pointer, paths);
-        let is_whole =
-            self.b
-                .ins()
-                .icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, mark, i64::from(COLD));
-        self.b.branch_if(is_whole, paths.slow);
-        let start = self.b.ins().ireduce(I32, offset);
-        let start = self.b.ins().band_imm_u(start, LINE as i64 - 1);
-        let end = self.b.ins().iadd_imm_u(start, step.ty.size() as i64);
-        let is_allocated = self.b.ins().icmp(IntCC::UnsignedLessThanOrEqual, end, mark);
-        self.b.ins().brif(
-            is_allocated,
-            paths.found,
-            &[pointer.into()],
-            paths.slow,
-            &[],
-        );
     }
 
     /// The offsets of the lowest and the highest running lane's elements. Goes to `slow` if the lanes

@@ -47,6 +47,9 @@ pub(super) enum Status {
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
 
+/// The most accesses of a function that remember their last address.
+pub(super) const REMEMBERING_ACCESSES: usize = 12;
+
 /// A method of the [`Context`] that compiled code calls. Its arguments are in the context.
 pub(super) type Callback = for<'c, 'a, 'm> extern "C" fn(&'c mut Context<'a, 'm>);
 
@@ -73,15 +76,25 @@ impl AccessShape {
     }
 }
 
+/// The part of a [`Context`] that belongs to the running warp.
+///
+/// The counts lie apart. Side by side, Rust would read them as one vector, and that must wait until the code's
+/// separate stores have reached the cache.
+#[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Context<'a, 'm> {
-    pub(super) instructions: *mut LaneInstructions,
+pub(super) struct WarpContext {
     /// The counts of all lanes.
     pub(super) counts: PackedCounts,
-    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this and the next two fields.
+    pub(super) instructions: *mut LaneInstructions,
+    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this, `synchronised` and `ran`.
     pub(super) issues: u64,
+    /// The warp's first [`Lane`].
+    pub(super) lane_states: *const Lane,
     pub(super) synchronised: u64,
+    pub(super) registers: *mut [Register],
     pub(super) ran: u32,
+    /// All lanes of the call.
+    pub(super) call_lanes: u32,
     /// The block of the running lanes, and those lanes: first where they start, and then where they end.
     pub(super) rank: Rank,
     pub(super) lanes: u32,
@@ -91,8 +104,14 @@ pub(super) struct Context<'a, 'm> {
     pub(super) max_rank: Rank,
     pub(super) synchronising: u32,
     pub(super) max_issues: u64,
-    /// The lanes that wait at each of the function's waiting places.
-    pub(super) waiting: *mut [u32; MAX_WAITING_PLACES],
+}
+
+#[repr(C)]
+pub(super) struct Context<'a, 'm> {
+    pub(super) warp: WarpContext,
+    /// The lanes that wait at each of the function's waiting places. Compiled code sets them when it returns,
+    /// unless it has paused.
+    pub(super) waiting: &'a mut [u32; MAX_WAITING_PLACES],
 
     /// The address of the memory's first byte on the device, and its
     /// [`own_start`](crate::memory::Memory::own_start).
@@ -105,25 +124,25 @@ pub(super) struct Context<'a, 'm> {
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,
-    /// The warp's first [`Lane`], and the stores to local memory that the memory has not been told of.
-    pub(super) lane_states: *const Lane,
+    /// The stores to local memory that the memory has not been told of.
     pub(super) local_stores: LocalExtent,
     /// See [`Memory::shared_start`](crate::memory::Memory::shared_start).
     pub(super) shared: *mut u8,
+    /// For some accesses that all lanes share, the address that last passed its check in this run, and the host's
+    /// pointer for it. The pointer is null until there is one.
+    pub(super) checked_addresses: MaybeUninit<[u64; REMEMBERING_ACCESSES]>,
+    pub(super) checked_pointers: [u64; REMEMBERING_ACCESSES],
     /// The block that follows a stop at which the lanes have paused or arrived.
     pub(super) next_rank: Rank,
-    pub(super) arrival: *mut BarrierArrival,
+    pub(super) arrival: &'a mut BarrierArrival,
     /// The callback that a rare path calls, and its arguments. Its result replaces the first. Passing them in
     /// registers would constrain the hot code around the call.
     pub(super) callback: MaybeUninit<Callback>,
     pub(super) arguments: [u64; 3],
 
     /// The fields from here on are Rust's alone.
-    pub(super) registers: *mut [Register],
     pub(super) code: &'a SimtCode,
     pub(super) segments: &'a [Segment],
-    /// All lanes of the call.
-    pub(super) call_lanes: u32,
     pub(super) observations: &'a mut Observations,
     pub(super) memory: &'a mut WarpMemory<'m>,
     pub(super) fault: Option<Box<BadAccess>>,
@@ -165,7 +184,7 @@ impl Context<'_, '_> {
     fn interpret(&mut self, index: usize, lanes: u32) -> Status {
         // SAFETY: the registers are lent for the whole run, and the compiled code that shares them
         // waits for this call.
-        let registers = unsafe { &mut *self.registers };
+        let registers = unsafe { &mut *self.warp.registers };
         let (segment, code) = (&self.segments[index], self.code);
         let block = &code.blocks[segment.rank as usize];
         self.observations.interpreted += segment.steps.len() as u64;
@@ -182,7 +201,7 @@ impl Context<'_, '_> {
             registers,
             &code.types,
             &segment.outputs,
-            [lanes, self.call_lanes & !lanes],
+            [lanes, self.warp.call_lanes & !lanes],
         ) {
             return Status::Conforming;
         }
@@ -212,7 +231,7 @@ impl Context<'_, '_> {
             registers,
             types: &self.code.types,
             lanes,
-            others: self.call_lanes & !lanes,
+            others: self.warp.call_lanes & !lanes,
         };
         for step in steps {
             match execution.run(step, self.memory) {

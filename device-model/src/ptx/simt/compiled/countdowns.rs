@@ -83,10 +83,7 @@ impl Translator<'_, '_> {
 
         self.b.seal_block(compare);
         self.b.switch_to_block(compare);
-        let (farthest, lanes) = (
-            constant(self.b, step.ty, u64::MAX),
-            self.running(),
-        );
+        let (farthest, lanes) = (constant(self.b, step.ty, u64::MAX), self.running());
         self.b.def_var(base, now);
         self.b.def_var(distance, farthest);
         self.for_each_lane(lanes, |this, lane| {

@@ -33,7 +33,7 @@ impl Translator<'_, '_> {
             let has_first_lane = self.b.ins().band_imm_u(lanes, 1);
             let [flops, none] = [self.b.word(block.redundant_flops.0 as i64), self.b.word(0)];
             let flops = self.b.ins().select(has_first_lane, flops, none);
-            self.add_to_context(offset_of!(Context, counts), flops);
+            self.add_to_context(offset_of!(Context, warp.counts), flops);
         }
     }
 
@@ -41,7 +41,7 @@ impl Translator<'_, '_> {
     pub(super) fn count_synchronisations(&mut self, count: u32) {
         let width = self.width();
         let passes = self.b.ins().imul_imm_u(width, i64::from(count));
-        self.add_to_context(offset_of!(Context, synchronised), passes);
+        self.add_to_context(offset_of!(Context, warp.synchronised), passes);
     }
 
     fn issues(&mut self) -> Value {
@@ -58,7 +58,7 @@ impl Translator<'_, '_> {
         let issues = self.issues();
         let limit = self
             .b
-            .get(I64, self.context, offset_of!(Context, max_issues));
+            .get(I64, self.context, offset_of!(Context, warp.max_issues));
         self.b
             .ins()
             .icmp(IntCC::UnsignedGreaterThanOrEqual, issues, limit)
@@ -67,7 +67,7 @@ impl Translator<'_, '_> {
     pub(super) fn save_issues(&mut self) {
         let issues = self.issues();
         self.b
-            .set(self.context, offset_of!(Context, issues), issues);
+            .set(self.context, offset_of!(Context, warp.issues), issues);
     }
 
     /// Moves the counts of the running lanes to the context, before those lanes change.
@@ -77,17 +77,17 @@ impl Translator<'_, '_> {
         self.b.def_var(self.counters.issues, issues);
         self.b.def_var(self.counters.counts, none);
         let of_all = self.b.ins().imul(counts, width);
-        self.add_to_context(offset_of!(Context, counts), of_all);
+        self.add_to_context(offset_of!(Context, warp.counts), of_all);
 
         let instructions = (self.b.ins()).band_imm_u(counts, PackedCounts::INSTRUCTIONS as i64);
         let (ran, none) = (
-            self.b.get(I32, self.context, offset_of!(Context, ran)),
+            self.b.get(I32, self.context, offset_of!(Context, warp.ran)),
             self.b.ins().iconst(I32, 0),
         );
         let bits = self.bits_of(lanes);
         let have_run = self.b.ins().select(instructions, bits, none);
         let ran = self.b.ins().bor(ran, have_run);
-        self.b.set(self.context, offset_of!(Context, ran), ran);
+        self.b.set(self.context, offset_of!(Context, warp.ran), ran);
         self.add_to_lanes(lanes, instructions);
     }
 
@@ -95,7 +95,7 @@ impl Translator<'_, '_> {
     fn add_to_lanes(&mut self, lanes: Lanes, instructions: Value) {
         let differences = self
             .b
-            .get(I64, self.context, offset_of!(Context, instructions));
+            .get(I64, self.context, offset_of!(Context, warp.instructions));
         self.for_each_stretch(lanes, |this, [first, end]| {
             let [first, end] = [first, end].map(|lane| this.element(differences, lane, 8));
             let below = this.b.get(I64, first, 0);

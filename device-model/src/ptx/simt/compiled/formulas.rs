@@ -75,7 +75,10 @@ impl Translator<'_, '_> {
                     stride != 0 && step.widens(operation, &code.types)
                         || bit_condition(step, operation, from).is_some()
                 }
-                _ => !matches!(method, Method::EachLane | Method::Countdown(_)),
+                _ => !matches!(
+                    method,
+                    Method::EachLane | Method::Logic | Method::Countdown(_)
+                ),
             };
             let result = match (method, &step.kind) {
                 (Method::Formula(stride), &Kind::Compute(operation)) => Some(Source::Formula(
@@ -87,6 +90,9 @@ impl Translator<'_, '_> {
                 ),
                 (Method::Countdown(_), &Kind::Compute(Operation::Compare(outcomes))) => {
                     Some(Source::Lanes(self.countdown(step, outcomes, from)))
+                }
+                (Method::Logic, &Kind::Compute(operation)) => {
+                    Some(Source::Lanes(self.logic(operation, from)))
                 }
                 (Method::EachLane | Method::Scattered | Method::Local | Method::Atomic, _) => {
                     defer(None)
@@ -118,7 +124,12 @@ impl Translator<'_, '_> {
             match (operand.source, operand.ty) {
                 (Source::Lanes(holds), _) => self.store_predicate(slot, holds, lanes),
                 (Source::Formula(holds, _), Type::Predicate) => {
-                    let holds = self.b.ins().bmask(I32, holds);
+                    let (holds, mut lanes) = (self.b.ins().bmask(I32, holds), lanes);
+                    // Lanes that do not need the predicate share lane 0's, as they do a formula.
+                    if code.blocks[segment.rank as usize].is_serial {
+                        let needing = self.lanes_that_need(&[slot]);
+                        lanes = Lanes::Computed(self.b.ins().bnot(needing));
+                    }
                     self.store_predicate(slot, holds, lanes);
                 }
                 (Source::Formula(base, _), _) => self.store_base(slot, base),
@@ -126,6 +137,18 @@ impl Translator<'_, '_> {
             }
         }
         has_checks
+    }
+
+    /// The lanes in which the result of an operation on predicates holds.
+    fn logic(&mut self, operation: Operation, from: [Operand; 3]) -> Value {
+        let sets = from.map(|operand| match operand.source {
+            Source::Lanes(holds) => holds,
+            _ => {
+                let holds = self.value_at(operand, Type::Predicate, None);
+                self.b.ins().bmask(I32, holds)
+            }
+        });
+        compute(self.b, self.convention, operation, U32, sets)
     }
 
     /// The result of a step for one lane, or on the bases of its operands, in its register's type.

@@ -70,7 +70,8 @@ impl Translator<'_, '_> {
         holds.iter().for_each(|&holds| self.b.def_var(holds, none));
         match (lane_loop.suits_vectors(), lanes) {
             (false, _) => self.scalar_loop(lane_loop, lanes, &holds),
-            (true, Lanes::Constant(lanes)) => match self.vectors_of_pairs(lane_loop, lanes, &holds) {
+            (true, Lanes::Constant(lanes)) => match self.vectors_of_pairs(lane_loop, lanes, &holds)
+            {
                 0 => {}
                 rest => self.scalar_loop(lane_loop, Lanes::Constant(rest), &holds),
             },

@@ -47,7 +47,7 @@ impl Translator<'_, '_> {
         }
         let lanes = self
             .b
-            .get(I64, self.context, offset_of!(Context, lane_states));
+            .get(I64, self.context, offset_of!(Context, warp.lane_states));
         let skipped = self.b.ins().imul_imm_u(lane, size_of::<Lane>() as i64);
         let state = self.b.ins().iadd(lanes, skipped);
         let start = self.b.get(I64, state, offset_of!(Lane, local));

@@ -13,12 +13,14 @@
 //! | [`formulas`], [`countdowns`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`], [`local_memory`] | Compile what is done for each lane |
 //! | [`context`], [`callbacks`] | Let compiled code call the interpreter |
+//! | [`entry`], [`rounds`] | Run compiled code for one warp, or for a team from barrier to barrier |
 
 mod accesses;
 mod callbacks;
 mod context;
 mod countdowns;
 mod counting;
+mod entry;
 mod formulas;
 mod lane_loop;
 mod lane_sets;
@@ -26,30 +28,22 @@ mod local_memory;
 mod operands;
 mod plan;
 mod reductions;
+mod rounds;
 mod segments;
 mod shuffles;
 mod translate;
 mod vector_loop;
 
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use micsim_sim_core::Engine;
 
-use super::calls::{Activation, Group, Limits, Progress};
 use super::code::{Rank, SimtCode};
-use super::counting::{Counts, LaneInstructions};
-use super::observations::{FormList, Observations, describe, describe_also};
-use super::registers::Register;
+use super::observations::{FormList, Observations};
 use super::warp_memory::WarpMemory;
-use crate::memory::LocalExtent;
-use crate::memory::lines::LINE;
-use crate::ptx::access::BadAccess;
-use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::Backend;
-use crate::ptx::warp::BarrierArrival;
-use context::{Context, MAX_WAITING_PLACES, Status, conform};
+use context::MAX_WAITING_PLACES;
 use plan::Plan;
 use segments::Segment;
 
@@ -65,7 +59,7 @@ const COST_OF_COMPILING: u64 = match (cfg!(test), cfg!(debug_assertions)) {
 const OVERHEAD: u64 = 8;
 
 /// The most instructions in the visited blocks of a function. The counts of a run of compiled code
-/// then fit one [`PackedCounts`].
+/// then fit one [`PackedCounts`](crate::ptx::code::PackedCounts).
 const MAX_INSTRUCTIONS: u64 = 1 << 14;
 
 pub(super) struct Compiler {
@@ -79,8 +73,18 @@ pub(super) struct Compiler {
 #[derive(Default)]
 pub(super) struct CompiledFunction {
     latest: Option<MachineCode>,
+    /// See [`Context::waiting`](context::Context::waiting).
+    waiting: WaitingLanes,
     /// How often the function has been compiled. Each time doubles the wait for the next.
     versions: u32,
+}
+
+struct WaitingLanes([u32; MAX_WAITING_PLACES]);
+
+impl Default for WaitingLanes {
+    fn default() -> Self {
+        Self([0; MAX_WAITING_PLACES])
+    }
 }
 
 struct MachineCode {
@@ -92,9 +96,8 @@ struct MachineCode {
     /// them when the function has been compiled again.
     forms: Arc<[FormList]>,
     segments: Vec<Segment>,
-    /// The blocks at which lanes may wait, in the order of [`Context::waiting`].
+    /// The blocks at which lanes may wait, in the order of [`Context::waiting`](context::Context::waiting).
     waiting_places: Vec<Rank>,
-    waiting: Box<[u32; MAX_WAITING_PLACES]>,
 }
 
 // SAFETY: the address leads to code that never changes, and that holds no pointer to any state.
@@ -192,172 +195,6 @@ impl Compiler {
             blocks,
             segments,
             waiting_places,
-            waiting: Box::new([0; MAX_WAITING_PLACES]),
         })
-    }
-}
-
-impl Activation {
-    /// Readies the registers of `group` for compiled code that starts its blocks with `forms`, if that can
-    /// be done.
-    #[inline(always)]
-    fn conform(&mut self, forms: &Arc<[FormList]>, group: Group) -> bool {
-        if self.undescribed == Some(group) && Arc::ptr_eq(&self.compiled_forms, forms) {
-            self.undescribed = None;
-            return true;
-        }
-        self.describe_and_conform(forms, group)
-    }
-
-    #[inline(never)]
-    fn describe_and_conform(&mut self, forms: &[FormList], group: Group) -> bool {
-        self.describe_registers();
-        let (forms, lanes) = (&forms[group.rank as usize], group.lanes);
-        let sets = [lanes, self.lanes & !lanes];
-        if !conform(&mut self.registers, &self.code.types, forms, sets) {
-            return false;
-        }
-        // Compiled code may change any formula, so lanes that stay behind must have words.
-        let block_of = |group: &Group| &self.code.blocks[group.rank as usize];
-        let ready = (self.ready.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_start));
-        let stopped = (self.stopped.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_end));
-        for (lanes, live) in ready.chain(stopped) {
-            live.ones()
-                .for_each(|slot| self.registers[slot].expand(lanes));
-        }
-        true
-    }
-}
-
-impl CompiledFunction {
-    /// Runs compiled code from the start of the block of `group`, which becomes the lanes that ran
-    /// last. Lanes that were left waiting on the way become ready.
-    #[expect(unsafe_code)]
-    #[inline(always)]
-    pub(super) fn run(
-        &mut self,
-        call: &mut Activation,
-        observations: &mut Observations,
-        warp_memory: &mut WarpMemory,
-        (counts, instructions, arrival): (&mut Counts, &mut LaneInstructions, &mut BarrierArrival),
-        (group, limits): (&mut Group, Limits),
-    ) -> Result<Progress, Box<BadAccess>> {
-        let lanes = group.lanes;
-        let may_enter =
-            |compiled: &&mut MachineCode| match compiled.blocks[group.rank as usize].entry {
-                Entry::Closed => false,
-                Entry::WholeWarp => lanes & limits.synchronising == u32::MAX,
-                Entry::Only(usual) => lanes == usual,
-                Entry::Open => true,
-            };
-        let Some(compiled) = self.latest.as_mut().filter(may_enter) else {
-            return Ok(Progress::None);
-        };
-        if !call.conform(&compiled.forms, *group) {
-            return Ok(Progress::Declined);
-        }
-        let memory = &mut *warp_memory.memory;
-        let registers = &raw mut *call.registers;
-        let mut context = Context {
-            instructions,
-            counts: PackedCounts::default(),
-            issues: counts.issues,
-            synchronised: 0,
-            ran: counts.lanes,
-            rank: group.rank,
-            lanes,
-            bystanders: call.lanes & !lanes,
-            max_rank: limits.rank,
-            synchronising: limits.synchronising,
-            max_issues: limits.issues,
-            waiting: &raw mut *compiled.waiting,
-            base: memory.span().start.word(),
-            region: memory.own_start(),
-            shared: memory.shared_start(),
-            table: memory.table_start(),
-            covered: (memory.covered() - 16 * LINE) as u64,
-            epoch: memory.traffic().epoch.into(),
-            missed: [0; 2],
-            next_rank: 0,
-            arrival,
-            callback: MaybeUninit::uninit(),
-            arguments: [0; 3],
-            private: &raw mut *warp_memory.private,
-            lane_states: warp_memory.lanes.as_ptr(),
-            local_stores: LocalExtent::default(),
-            registers,
-            code: &call.code,
-            segments: &compiled.segments,
-            call_lanes: call.lanes,
-            observations,
-            memory: warp_memory,
-            fault: None,
-        };
-        type Function = unsafe extern "C" fn(*mut Context, *mut Register) -> Status;
-        // SAFETY: the code was compiled with this signature, for this function's registers, and lives
-        // as long as the compiler. It reaches memory only at offsets that the line table passes.
-        let status = unsafe {
-            std::mem::transmute::<NonNull<u8>, Function>(compiled.address)(
-                &raw mut context,
-                registers.cast(),
-            )
-        };
-
-        let memory = &mut *context.memory.memory;
-        memory.note_local_stores(context.local_stores);
-        for (total, bytes) in memory.traffic().bytes.iter_mut().zip(context.missed) {
-            *total += bytes;
-        }
-        counts.lanes = context.ran;
-        counts.add_to_work(context.counts, 1);
-        counts.issues = context.issues;
-        counts.synchronised += context.synchronised;
-        if let Some(fault) = context.fault {
-            return Err(fault);
-        }
-        *group = Group {
-            rank: context.rank,
-            lanes: context.lanes,
-        };
-        let progress = match status {
-            Status::Paused => Progress::ToPause,
-            Status::Arrived => Progress::ToBarrier,
-            _ => return Ok(compiled.describe(call, *group, status)),
-        };
-        let next = Group {
-            rank: context.next_rank,
-            lanes: group.lanes,
-        };
-        (call.last_stop, call.undescribed) = (group.rank, Some(next));
-        call.ready.add(next);
-        if !Arc::ptr_eq(&call.compiled_forms, &compiled.forms) {
-            call.compiled_forms = compiled.forms.clone();
-        }
-        Ok(progress)
-    }
-}
-
-impl MachineCode {
-    /// Writes down the forms of a `group` that the code has left with `status`, and readies the lanes that wait.
-    #[inline(never)]
-    fn describe(&self, call: &mut Activation, group: Group, status: Status) -> Progress {
-        let rank = group.rank as usize;
-        let (forms, progress) = match status {
-            Status::AtStart => (&self.forms[rank][..], Progress::ToStart),
-            Status::AtEnd => (&self.blocks[rank].at_end[..], Progress::ToEnd),
-            _ => (&[][..], Progress::ToEnd),
-        };
-        for &(slot, form) in forms {
-            describe(&mut call.registers[slot as usize], form, group.lanes);
-        }
-        for (&rank, &lanes) in self.waiting_places.iter().zip(&*self.waiting) {
-            if lanes != 0 {
-                for &(slot, form) in self.forms[rank as usize].iter() {
-                    describe_also(&mut call.registers[slot as usize], form, lanes);
-                }
-                call.ready.add(Group { rank, lanes });
-            }
-        }
-        progress
     }
 }

@@ -5,12 +5,14 @@
 //! wait at a block cannot keep theirs while others write the register. The analysis therefore also
 //! finds where lanes may wait while each block runs, and makes such registers varying there.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
+use super::context::REMEMBERING_ACCESSES;
 use crate::ptx::code::{EQUAL, LaneField, Operation, Stop, UNEQUAL, WarpOp};
 use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
 use crate::ptx::simt::group::must_part;
@@ -30,6 +32,8 @@ pub(super) enum Method {
     /// A test of a formula for equality with the bounds in this register, which [seldom](super::countdowns)
     /// needs a loop over the lanes.
     Countdown(Slot),
+    /// An operation on predicates, once on their sets of lanes.
+    Logic,
     /// In a loop over the running lanes.
     EachLane,
     /// One access, to an address that all lanes have.
@@ -67,6 +71,8 @@ pub(super) struct Plan<'a> {
     pub(super) waiting: Vec<BTreeSet<Rank>>,
     /// The registers that some block needs at its start. Lanes that are not running need no other predicate.
     pub(super) outlives_blocks: FixedBitSet,
+    /// The numbers of the steps that [remember](super::context::REMEMBERING_ACCESSES) their last address.
+    pub(super) remembering: Vec<usize>,
     /// How often the interpreter has run each step, and has written each register.
     runs: Vec<u64>,
     writes: Vec<u64>,
@@ -87,6 +93,7 @@ impl<'a> Plan<'a> {
             outlives_blocks,
             runs: vec![0; code.step_count],
             writes: Vec::new(),
+            remembering: Vec::new(),
             code,
             observations,
             is_observed: memory.is_observed,
@@ -115,7 +122,33 @@ impl<'a> Plan<'a> {
                 changed |= plan.is_compiled(rank) && plan.propagate(rank);
             }
         }
+        plan.remembering = plan.repeated_common_accesses();
         plan
+    }
+
+    /// The numbers of the commonest accesses that all lanes share, among those in loops without a barrier.
+    fn repeated_common_accesses(&self) -> Vec<usize> {
+        let blocks = &self.code.blocks;
+        let has_barrier = |block: &Block| matches!(block.end, End::Stop(Stop::Barrier { .. }, _));
+        let mut in_loops = BTreeSet::new();
+        for (latch, block) in blocks.iter().enumerate() {
+            if let End::Stop(Stop::Loop, head) = block.end
+                && let Some(body) = blocks.get(head as usize..=latch)
+                && !body.iter().any(has_barrier)
+            {
+                in_loops.extend(head..=latch as Rank);
+            }
+        }
+        let mut accesses = Vec::new();
+        for rank in in_loops.into_iter().filter(|&rank| self.is_compiled(rank)) {
+            let mut forms = self.forms[rank as usize].clone().unwrap_or_default();
+            let steps = blocks[rank as usize].steps.iter();
+            let common = steps.filter(|step| self.apply(step, &mut forms) == Method::Common);
+            accesses.extend(common.map(|step| step.number));
+        }
+        accesses.sort_by_key(|&number| Reverse(self.runs[number]));
+        accesses.truncate(REMEMBERING_ACCESSES);
+        accesses
     }
 
     pub(super) fn is_visited(&self, rank: Rank) -> bool {
@@ -198,12 +231,23 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Whether lanes that wait at the block `place` need their values of a register, while others run a block.
+    pub(super) fn is_needed_by_waiting_lanes(
+        &self,
+        slot: Slot,
+        [running, place]: [Rank; 2],
+    ) -> bool {
+        let [running, place] = [running, place].map(|rank| &self.code.blocks[rank as usize]);
+        let slot = slot as usize;
+        place.live_at_start[slot] && !(running.is_serial && place.first_lane_only[slot])
+    }
+
     /// Passes the forms and the waiting lanes of a block on. Returns whether any block's have changed.
     fn propagate(&mut self, rank: Rank) -> bool {
         let block = &self.code.blocks[rank as usize];
         let mut forms = self.forms[rank as usize].clone().unwrap_or_default();
         if let Some(reduction) = self.reduction(rank) {
-            reduction.apply(&mut forms);
+            reduction.apply(self.code, &mut forms);
             return self.reach(reduction.next, &forms, &BTreeSet::new());
         }
         let mut waiting = self.waiting[rank as usize].clone();
@@ -212,7 +256,7 @@ impl<'a> Plan<'a> {
             self.apply(step, &mut forms);
             step.visit_slots(&mut |slot, writes| {
                 for &other in waiting.iter().filter(|_| writes) {
-                    if self.code.blocks[other as usize].live_at_start[slot as usize] {
+                    if self.is_needed_by_waiting_lanes(slot, [rank, other]) {
                         changed |= widen(
                             self.forms[other as usize].get_or_insert_default(),
                             slot,
@@ -324,6 +368,9 @@ impl<'a> Plan<'a> {
             Form::Varying => None,
         };
         let [Some(a), Some(b), Some(c)] = step.from.map(progression) else {
+            if self.is_logic(step, operation) {
+                return Method::Logic;
+            }
             let bounds = self.bounds_of(step, operation, forms);
             return bounds.map_or(Method::EachLane, Method::Countdown);
         };
@@ -333,6 +380,17 @@ impl<'a> Plan<'a> {
             _ if self.can_cross(step, operation, [a.stride, b.stride]) => Method::Crossing,
             _ => Method::EachLane,
         }
+    }
+
+    fn is_logic(&self, step: &Step, operation: Operation) -> bool {
+        let is_predicate = |&slot: &Slot| {
+            self.code.types[slot as usize] == Type::Predicate || self.code.constant(slot).is_some()
+        };
+        matches!(
+            operation,
+            Operation::Move | Operation::And | Operation::Or | Operation::Xor
+        ) && step.ty == Type::Predicate
+            && step.from.iter().chain([&step.to]).all(is_predicate)
     }
 
     /// If a step tests a formula for equality with words that seldom change, the register of those.

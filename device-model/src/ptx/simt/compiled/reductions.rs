@@ -12,8 +12,9 @@ use super::vector_loop::{Pair, vector_type};
 use crate::ptx::code::{Operation, U64};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::constant;
-use crate::ptx::simt::code::{Reduction, Term, TermId, Value};
+use crate::ptx::simt::code::{Reduction, SimtCode, Term, TermId, Value};
 use crate::ptx::simt::observations::{Form, Forms};
+use crate::ptx::simt::registers::Slot;
 use crate::ptx::warp::LANES;
 
 impl Reduction {
@@ -34,16 +35,17 @@ impl Reduction {
     }
 
     /// Gives the outputs their forms.
-    pub(super) fn apply(&self, forms: &mut Forms) {
+    pub(super) fn apply(&self, code: &SimtCode, forms: &mut Forms) {
         forms.extend(
             self.outputs
                 .iter()
-                .map(|&(slot, value)| (slot, self.form_of(value))),
+                .map(|&(slot, value)| (slot, self.form_of(code, slot, value))),
         );
     }
 
-    fn form_of(&self, value: Value) -> Form {
+    fn form_of(&self, code: &SimtCode, slot: Slot, value: Value) -> Form {
         match value {
+            _ if code.blocks[self.next as usize].first_lane_only[slot as usize] => Form::UNIFORM,
             Value::Term(term) if self.symmetries(term) != LANES - 1 => Form::Varying,
             _ => Form::UNIFORM,
         }
@@ -71,7 +73,7 @@ impl Translator<'_, '_> {
         let mut vectors = Vec::new();
         for &(slot, value) in &reduction.outputs {
             if let Value::Term(term) = value {
-                let lanes = if reduction.form_of(value) == Form::Varying {
+                let lanes = if reduction.form_of(self.plan.code, slot, value) == Form::Varying {
                     LANES
                 } else {
                     1
@@ -82,7 +84,7 @@ impl Translator<'_, '_> {
             }
         }
         for (slot, value, lane, vector) in vectors {
-            if reduction.form_of(value) == Form::Varying {
+            if reduction.form_of(self.plan.code, slot, value) == Form::Varying {
                 self.b
                     .set(self.registers, words_offset(slot) + 8 * lane, vector);
             } else {

@@ -71,6 +71,7 @@ impl Contents {
     fn admits(&self, step: &Step, method: Method) -> bool {
         match (&step.kind, method) {
             _ if self.is_closed || method.stands_alone() => false,
+            (_, Method::Logic) => !step.from.iter().any(|slot| self.in_loop.contains(slot)),
             (Kind::Load(_), _) => !self.has_store,
             (Kind::Store(_), Method::Common) if self.in_loop.contains(&step.from[1]) => false,
             (Kind::Store(_), _) => !self.has_load && !self.has_store_in_loop,

@@ -63,7 +63,10 @@ pub(super) struct Counters {
 impl Counters {
     fn new(b: &mut FunctionBuilder, context: Value) -> Self {
         let [counts, issues] = [b.declare_var(I64), b.declare_var(I64)];
-        let [none, so_far] = [b.word(0), b.get(I64, context, offset_of!(Context, issues))];
+        let [none, so_far] = [
+            b.word(0),
+            b.get(I64, context, offset_of!(Context, warp.issues)),
+        ];
         b.def_var(counts, none);
         b.def_var(issues, so_far);
         Self { counts, issues }
@@ -135,7 +138,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             b.def_var(variable, value);
             variable
         };
-        let lanes = variable(Some(offset_of!(Context, lanes)));
+        let lanes = variable(Some(offset_of!(Context, warp.lanes)));
         let waiting = waiting_places
             .iter()
             .map(|&rank| (rank, variable(None)))
@@ -170,7 +173,9 @@ impl<'a, 'f> Translator<'a, 'f> {
 
     /// Emits the jump to the block at which the lanes start.
     fn dispatch(&mut self) {
-        let rank = self.b.get(I32, self.context, offset_of!(Context, rank));
+        let rank = self
+            .b
+            .get(I32, self.context, offset_of!(Context, warp.rank));
         let (&last, &any) = self
             .arrivals
             .last_key_value()
@@ -208,8 +213,10 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.flush_counts();
         self.save_issues();
         let lanes = self.running_bits();
-        self.b.set(self.context, offset_of!(Context, rank), rank);
-        self.b.set(self.context, offset_of!(Context, lanes), lanes);
+        self.b
+            .set(self.context, offset_of!(Context, warp.rank), rank);
+        self.b
+            .set(self.context, offset_of!(Context, warp.lanes), lanes);
     }
 
     fn leave(&mut self, rank: Rank, status: Status) {
@@ -263,7 +270,10 @@ impl<'a, 'f> Translator<'a, 'f> {
         let mut at_end = FormList::default();
         if let Some(usual) = usual {
             let lanes = self.running_bits();
-            let are_others = self.b.ins().icmp_imm_u(IntCC::NotEqual, lanes, i64::from(usual));
+            let are_others = self
+                .b
+                .ins()
+                .icmp_imm_u(IntCC::NotEqual, lanes, i64::from(usual));
             let (version, others) = match serves_any {
                 true => (self.usual_versions[&rank], self.b.create_block()),
                 false => (self.usual_versions[&rank], self.b.cold_block()),
@@ -293,7 +303,9 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// Emits a version of a block, which starts with `forms`. Returns the forms after its steps.
     fn version(&mut self, rank: Rank, mut forms: Forms) -> FormList {
         let block = &self.plan.code.blocks[rank as usize];
-        let max_rank = self.b.get(I32, self.context, offset_of!(Context, max_rank));
+        let max_rank = self
+            .b
+            .get(I32, self.context, offset_of!(Context, warp.max_rank));
         let yields =
             self.b
                 .ins()
@@ -329,7 +341,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         }
         self.count_synchronisations(reduction.shuffles);
         self.reduce(reduction, &forms);
-        reduction.apply(&mut forms);
+        reduction.apply(self.plan.code, &mut forms);
         self.expand_for(reduction.next, &forms, Lanes::Constant(u32::MAX));
         self.jump_to(reduction.next);
     }
@@ -345,15 +357,15 @@ impl<'a, 'f> Translator<'a, 'f> {
     }
 
     fn synchronising_lanes(&mut self) -> Value {
-        (self.b).get(I32, self.context, offset_of!(Context, synchronising))
+        (self.b).get(I32, self.context, offset_of!(Context, warp.synchronising))
     }
 
     /// Returns `status` from the stop of a block, with the registers ready for the `next`. No lanes may wait.
     fn pause(&mut self, [rank, next]: [Rank; 2], forms: &Forms, status: Status) {
         let running = self.running();
         self.expand_for(next, forms, running);
-        let [rank, next, status] = [rank, next, status as u32]
-            .map(|number| self.b.ins().iconst(I32, i64::from(number)));
+        let [rank, next, status] =
+            [rank, next, status as u32].map(|number| self.b.ins().iconst(I32, i64::from(number)));
         self.save_running_lanes(rank);
         (self.b).set(self.context, offset_of!(Context, next_rank), next);
         self.b.ins().return_(&[status]);
@@ -385,10 +397,11 @@ impl<'a, 'f> Translator<'a, 'f> {
     pub(super) fn lanes_that_need(&mut self, slots: &[Slot]) -> Value {
         let mut lanes = self
             .b
-            .get(I32, self.context, offset_of!(Context, bystanders));
+            .get(I32, self.context, offset_of!(Context, warp.bystanders));
         for place in &self.plan.waiting[self.rank as usize] {
-            let live = &self.plan.code.blocks[*place as usize].live_at_start;
-            if slots.iter().any(|&slot| live[slot as usize]) {
+            let is_needed =
+                |&slot| (self.plan).is_needed_by_waiting_lanes(slot, [self.rank, *place]);
+            if slots.iter().any(is_needed) {
                 let waiting = self.b.use_var(self.waiting[place]);
                 lanes = self.b.ins().bor(lanes, waiting);
             }
@@ -522,7 +535,10 @@ impl<'a, 'f> Translator<'a, 'f> {
             && usual & !all == 0
             && usual != all
         {
-            let are_usual = self.b.ins().icmp_imm_u(IntCC::Equal, running, i64::from(usual));
+            let are_usual = self
+                .b
+                .ins()
+                .icmp_imm_u(IntCC::Equal, running, i64::from(usual));
             let way = self.b.create_block();
             self.on_way(are_usual, way, |this| {
                 go_on(this, Lanes::Constant(usual), Lanes::Constant(all ^ usual))

@@ -6,9 +6,7 @@
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, F64X2, I8X16, I32, I32X4, I64, I64X2};
-use cranelift_codegen::ir::{
-    self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value,
-};
+use cranelift_codegen::ir::{self, ConstantData, Endianness, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::Variable;
 use micsim_ptx::Type;
 
@@ -166,7 +164,8 @@ impl Translator<'_, '_> {
         let [[first, end]] = Vec::from_iter(stretches(pairs))[..] else {
             return lanes;
         };
-        let divides = |count: &usize| (end - first).is_multiple_of(*count) && count.is_multiple_of(2);
+        let divides =
+            |count: &usize| (end - first).is_multiple_of(*count) && count.is_multiple_of(2);
         let lanes_in_trip = (2..=lane_loop.lanes_in_trip()).rfind(divides).unwrap_or(2);
         let ends = [first, end].map(|lane| self.b.word(lane as i64));
         match end - first == lanes_in_trip {
