@@ -17,9 +17,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use micsim_shim::{Mailboxes, MemoryRange, Request, ShimCommand, WINDOW_BYTES};
-use micsim_sim_core::HostAddr;
+use micsim_sim_core::{Access, HostAddr};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::mappings::Mappings;
 use crate::spinning::Spinning;
 use crate::window::Window;
 
@@ -71,6 +72,7 @@ impl Listener {
             socket: Arc::new(socket),
             window,
             pid: peer.pid,
+            mappings: Mappings::of(peer.pid),
             spinning: Spinning::default(),
             attached: Default::default(),
         };
@@ -99,6 +101,7 @@ fn pieces(mut rest: MemoryRange) -> impl Iterator<Item = MemoryRange> {
 pub(crate) struct Connection {
     pub(crate) socket: Arc<UnixStream>,
     pub(crate) pid: rustix::process::Pid,
+    mappings: Mappings,
     window: Window,
     spinning: Spinning,
     /// The ranges of the program's memory that came with the request. They lie end to end in the
@@ -251,8 +254,9 @@ impl Connection {
             );
             done += piece.bytes as usize;
         };
+        let is_accessible = self.mappings.allow(wanted, Access::Read);
         for piece in pieces(wanted) {
-            self.start_asking(ShimCommand::Read(piece))?;
+            self.start_asking(ShimCommand::Read(piece, is_accessible))?;
             take(&self.window, arrived);
             let bytes = self.answer()?.min(piece.bytes);
             arrived = MemoryRange { bytes, ..piece };
@@ -279,6 +283,7 @@ impl Connection {
         };
         // The bytes of the piece that the shim is copying, if it is.
         let (mut unanswered, mut is_whole) = (None, true);
+        let is_accessible = self.mappings.allow(whole, Access::Write);
         for piece in pieces(whole).map(Some).chain([None]) {
             if let Some(piece) = piece {
                 let start = piece.address.wrapping_sub(whole.address) as usize;
@@ -294,7 +299,7 @@ impl Connection {
             let Some(piece) = piece.filter(|_| is_whole) else {
                 break;
             };
-            self.start_asking(ShimCommand::Write(piece))?;
+            self.start_asking(ShimCommand::Write(piece, is_accessible))?;
             unanswered = Some(piece.bytes);
         }
         self.spinning.stop_unwanted_spin(self.window.mailboxes());

@@ -31,6 +31,7 @@ mod interruption;
 mod launcher;
 mod llvm;
 mod lock;
+mod mappings;
 mod mirror;
 mod mpi;
 mod namespaces;

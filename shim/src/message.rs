@@ -223,9 +223,10 @@ pub enum ShimCommand {
     /// requests use the same connection, and the shim then sends [`own_symbol::RESUME`].
     ReverseOffload([u64; 6]),
     /// Copies memory to its [place](MemoryRange::window_offset) in the window. The answer is how many bytes could be read.
-    Read(MemoryRange),
-    /// Copies such a place to memory. The answer is how many bytes could be written.
-    Write(MemoryRange),
+    /// The flag says that the server knows all of them to be accessible.
+    Read(MemoryRange, bool),
+    /// Copies such a place to memory, with such a flag. The answer is how many bytes could be written.
+    Write(MemoryRange, bool),
     /// Stores a kernel's changes to whole pages. For each page the window holds its old bytes and
     /// then its new ones, and only those that differ are stored. The pages must be writable.
     WriteChanges(MemoryRange),
@@ -264,8 +265,8 @@ impl ShimCommand {
             Self::Return(result) => (1, &[result]),
             Self::Fatal(text) => (2, &[text]),
             Self::ReverseOffload(ref arguments) => (3, arguments),
-            Self::Read(range) => (4, &[range.address, range.bytes]),
-            Self::Write(range) => (5, &[range.address, range.bytes]),
+            Self::Read(range, flag) => (4, &[range.address, range.bytes, flag.into()]),
+            Self::Write(range, flag) => (5, &[range.address, range.bytes, flag.into()]),
             Self::Allocate(bytes) => (6, &[bytes]),
             Self::Print(text) => (7, &[text]),
             Self::PrintError(text) => (8, &[text]),
@@ -289,33 +290,28 @@ impl ShimCommand {
     /// The command in these bytes, unless they are malformed.
     pub fn decode(bytes: &[u8; Self::BYTES]) -> Option<Self> {
         let [tag, operands @ ..] = get_words::<7>(bytes);
-        let [first, second, ..] = operands;
+        let [first, second, third, ..] = operands;
+        let range = MemoryRange {
+            address: first,
+            bytes: second,
+        };
         Some(match tag {
             0 => Self::Window(first),
             1 => Self::Return(first),
             2 => Self::Fatal(first),
             3 => Self::ReverseOffload(operands),
-            4 => Self::Read(MemoryRange {
-                address: first,
-                bytes: second,
-            }),
-            5 => Self::Write(MemoryRange {
-                address: first,
-                bytes: second,
-            }),
+            4 => Self::Read(range, third != 0),
+            5 => Self::Write(range, third != 0),
             6 => Self::Allocate(first),
             7 => Self::Print(first),
             8 => Self::PrintError(first),
             9 => Self::AddressOf(first),
             10 => Self::DefaultDimension(first),
             11 => Self::Debug(first),
-            12 => Self::WriteChanges(MemoryRange {
-                address: first,
-                bytes: second,
-            }),
+            12 => Self::WriteChanges(range),
             13 => Self::ObserveCalls,
             14 => Self::Frame(first),
-            15 => Self::Watch([first, second, operands[2]]),
+            15 => Self::Watch([first, second, third]),
             16 => Self::RunMapper(operands),
             _ => return None,
         })

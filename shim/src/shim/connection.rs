@@ -270,7 +270,8 @@ impl Connection {
         let mut used = 0;
         for range in &mut request.attached {
             range.bytes = range.bytes.min(WINDOW_BYTES - used);
-            range.bytes = self.window.fill(*range, used);
+            // SAFETY: the range is not claimed to be readable.
+            range.bytes = unsafe { self.window.fill(*range, used, false) };
             used += range.bytes;
         }
         sender.prepare(request, &self.window.file);
@@ -293,11 +294,14 @@ impl Connection {
     /// Carries out a command that does not end the request, and returns the answer to it.
     fn execute(&self, command: ShimCommand) -> io::Result<u64> {
         Ok(match command {
-            ShimCommand::Read(range) => self.window.fill(range, range.window_offset()),
-            ShimCommand::Write(range) => {
+            ShimCommand::Read(range, is_readable) => {
+                // SAFETY: the server sets the flag only if the kernel has told it so.
+                unsafe { self.window.fill(range, range.window_offset(), is_readable) }
+            }
+            ShimCommand::Write(range, is_writable) => {
                 // SAFETY: the server writes only where libgomp asked it to, or to a block that
-                // `Allocate` returned.
-                unsafe { self.window.copy_to(range) }
+                // `Allocate` returned. It sets the flag only if the kernel has told it so.
+                unsafe { self.window.copy_to(range, is_writable) }
             }
             ShimCommand::WriteChanges(pages) => {
                 // SAFETY: the server names only pages that the process may write, and the changes

@@ -1,7 +1,7 @@
 //! Copies between the program's memory and a connection's window.
 //!
 //! A bad address must give a short count, and not a crash. So the kernel either makes the copy, or first
-//! shows that the whole range is accessible. The shim then copies through a mapping, which is faster.
+//! shows the shim or the server that the whole range is accessible. The shim then copies through a mapping, which is faster.
 
 use std::arch::asm;
 use std::fs::File;
@@ -39,10 +39,13 @@ impl Window {
     }
 
     /// Copies as much of a range as can be read to `offset` in the window, and says how much that is.
-    pub(super) fn fill(&self, range: MemoryRange, offset: u64) -> u64 {
+    ///
+    /// # Safety
+    /// The whole range must be readable if it `is_readable`.
+    pub(super) unsafe fn fill(&self, range: MemoryRange, offset: u64, is_readable: bool) -> u64 {
         match self.address_of(offset, range.bytes) {
             _ if range.bytes == 0 => 0,
-            Some(to) if kernel::populate(range, kernel::POPULATE_READ) => {
+            Some(to) if is_readable || kernel::populate(range, kernel::POPULATE_READ) => {
                 // SAFETY: the range is readable. The window is mapped, and its file cannot shrink.
                 unsafe { copy(range.address, to, range.bytes) };
                 range.bytes
@@ -54,10 +57,11 @@ impl Window {
     /// Fills as much of a range as can be written from its place in the window, and says how much that is.
     ///
     /// # Safety
-    /// Overwriting the range must break no invariant of the code that owns that memory.
-    pub(super) unsafe fn copy_to(&self, range: MemoryRange) -> u64 {
+    /// Overwriting the range must break no invariant of the code that owns that memory. All of it must be writable
+    /// if it `is_writable`.
+    pub(super) unsafe fn copy_to(&self, range: MemoryRange, is_writable: bool) -> u64 {
         match self.address_of(range.window_offset(), range.bytes) {
-            Some(from) if kernel::populate(range, kernel::POPULATE_WRITE) => {
+            Some(from) if is_writable || kernel::populate(range, kernel::POPULATE_WRITE) => {
                 // SAFETY: the window is mapped, the range is writable, and the caller vouches for its contents.
                 unsafe { copy(from, range.address, range.bytes) };
                 range.bytes
