@@ -16,7 +16,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use micsim_shim::{Mailboxes, MemoryRange, Request, ShimCommand, WINDOW_BYTES};
+use micsim_shim::{Mailboxes, MemoryRange, PIECE_BYTES, Request, ShimCommand, WINDOW_BYTES};
 use micsim_sim_core::{Access, HostAddr};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -88,7 +88,6 @@ impl AsFd for Listener {
 
 /// The pieces in which a range passes through the window. Neighbours have different places there.
 fn pieces(mut rest: MemoryRange) -> impl Iterator<Item = MemoryRange> {
-    const PIECE_BYTES: u64 = WINDOW_BYTES / 4;
     std::iter::from_fn(move || {
         let bytes = rest.bytes.min(PIECE_BYTES - rest.address % PIECE_BYTES);
         let piece = MemoryRange { bytes, ..rest };

@@ -29,7 +29,9 @@ pub use driver_messages::{CONTEXT_ARGUMENT, LEVEL_ARGUMENT, Substitution};
 pub use host_log::{HOST_LOG_BYTES, HOST_LOG_OFFSET, HostLogEntry};
 pub use mailbox::{MAILBOXES_BYTES, MAILBOXES_OFFSET, Mailbox, Mailboxes};
 pub use message::WatchState;
-pub use message::{CallPhase, MemoryRange, Request, ShimCommand, WINDOW_BYTES, own_symbol};
+pub use message::{
+    CallPhase, MemoryRange, PIECE_BYTES, Request, ShimCommand, WINDOW_BYTES, own_symbol,
+};
 pub use settings::{Clock, ShimSettings};
 pub use start_order::{START_ORDER_BYTES, StartOrder};
 #[cfg(not(shim))]

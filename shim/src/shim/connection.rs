@@ -17,7 +17,7 @@ use std::{process, ptr};
 use super::channel::{Channel, MappedMailboxes};
 use super::window::Window;
 use super::{c, exit_with_error, mappers, settings, unified, watch};
-use crate::message::{Request, ShimCommand, WINDOW_BYTES, own_symbol};
+use crate::message::{PIECE_BYTES, Request, ShimCommand, own_symbol};
 
 /// The pool of idle connections. It has no lock, because a `fork` could leave a lock held.
 static IDLE_CONNECTIONS: [AtomicPtr<Connection>; 32] =
@@ -269,7 +269,9 @@ impl Connection {
     fn exchange(&mut self, request: &mut Request, sender: &dyn Sender) -> io::Result<RequestEnd> {
         let mut used = 0;
         for range in &mut request.attached {
-            range.bytes = range.bytes.min(WINDOW_BYTES - used);
+            if range.bytes > PIECE_BYTES {
+                range.bytes = 0;
+            }
             // SAFETY: the range is not claimed to be readable.
             range.bytes = unsafe { self.window.fill(*range, used, false) };
             used += range.bytes;
