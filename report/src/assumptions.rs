@@ -299,6 +299,7 @@ fn total_share(shares: &[(String, f64)]) -> f64 {
 }
 
 impl Observer for FigureUsage {
+    #[inline]
     fn observe(&mut self, event: &Event<'_>) {
         match *event {
             Event::Offload { entry, .. } => self.entry_calls[entry as usize] += 1,

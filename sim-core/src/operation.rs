@@ -4,6 +4,7 @@
 //! The runtime fills in an [`OperationInfo`] when the host issues the operation. The timeline
 //! charges time to that description, and events pass it on to observers.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -115,7 +116,7 @@ pub struct ResourceSlot {
 }
 
 /// A kernel as reports name it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelName {
     /// The kernel's name in the image.
@@ -124,6 +125,27 @@ pub struct KernelName {
     pub display_name: String,
     /// The kernel's source line, if the image has debug information.
     pub place: Option<SourcePlace>,
+}
+
+impl Ord for KernelName {
+    /// Each launch is looked up by its kernel's name, which is most often the very value that the table has.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        if std::ptr::eq(self, other) {
+            return Ordering::Equal;
+        }
+        (&self.name, &self.display_name, &self.place).cmp(&(
+            &other.name,
+            &other.display_name,
+            &other.place,
+        ))
+    }
+}
+
+impl PartialOrd for KernelName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl KernelName {

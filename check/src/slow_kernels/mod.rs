@@ -56,6 +56,7 @@ pub struct KernelLog(BTreeMap<Arc<KernelName>, KernelRecord>);
 
 impl KernelLog {
     /// Takes note of `event` if it is a launch on a card.
+    #[inline]
     pub fn observe(&mut self, event: &Event<'_>) {
         let Event::Launched {
             operation,

@@ -40,6 +40,7 @@ impl PartUsage {
 
     /// A slice of a launch or of the host's work does not say what priced it. It is first counted
     /// for a default part, from which the event that tells the price then moves its time.
+    #[inline]
     pub(crate) fn observe(&mut self, event: &Event<'_>) {
         match *event {
             Event::Busy {
