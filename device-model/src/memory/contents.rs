@@ -33,8 +33,8 @@ impl Uninitialized {
         }
     }
 
-    pub(super) fn overlaps(&self, range: &Range<usize>) -> bool {
-        self.ranges.overlaps(range)
+    pub(super) fn overlapping(&self, range: &Range<usize>) -> RangeSet<usize> {
+        self.ranges.overlapping(range).cloned().collect()
     }
 
     /// Notes that `range` needs no pattern, since it is overwritten or freed.

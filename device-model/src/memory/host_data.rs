@@ -1,15 +1,18 @@
 //! How a [replica](super::replica) reaches the host's data during a [stint](super::stint).
 //!
 //! Each stint starts with a clear line table, so its first read and its first write of each chunk come
-//! here. A chunk is copied before its first write, for undoing the wave. The line of the first access
-//! is buffered if an earlier stint's elements may end in it. Its marks stay unknown, so each access to
-//! it comes here too, and is given the offset of the copy.
+//! here. A chunk is copied before its first write, for undoing the wave.
+//!
+//! Where the stint's first batch starts a run of elements, an earlier stint's may end in the same line. So that line
+//! is buffered, as a *guess*. Its marks stay unknown, so each access to it comes here too, and is given the offset of
+//! the copy.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use micsim_sim_core::Access;
+use rangemap::RangeSet;
 
 use super::lines::{CHUNK, COLD, LINE, UNKNOWN, USED, entries, mark_position};
 use super::stint::{BufferedLine, Stint, accessed_lines};
@@ -55,15 +58,21 @@ pub(super) struct Participation {
     buffered_accesses: u32,
     /// Whether all earlier stints have finished.
     has_turn: bool,
-    /// The last blocks that were accessed, each with whether any chunk of it has uninitialized bytes.
-    blocks: Vec<(Range<usize>, bool)>,
+    is_in_first_batch: bool,
+    /// The last blocks that were accessed, each with what was uninitialized in its chunks at first.
+    blocks: Vec<(Range<usize>, RangeSet<usize>)>,
 }
 
-/// The chunks that a thread has copied for undoing a wave, and their bytes, end to end.
+/// The bytes of a chunk, at the same place in a page as the chunk's own. AMD's processors copy several times as
+/// slowly to a place that is a few bytes further on.
+#[repr(align(4096))]
+struct ChunkCopy([u8; CHUNK]);
+
+/// The chunks that a thread has copied for undoing a wave, and their copies. Those of earlier waves follow.
 #[derive(Default)]
 pub(super) struct UndoLog {
     chunks: Vec<usize>,
-    bytes: Vec<u8>,
+    copies: Vec<ChunkCopy>,
 }
 
 impl UndoLog {
@@ -72,16 +81,15 @@ impl UndoLog {
         if wave.copied[chunk].is_completed() {
             return Some(());
         }
-        let lacking = ((self.chunks.len() + 1) * CHUNK).saturating_sub(self.bytes.len());
+        let lacking = usize::from(self.chunks.len() == self.copies.len());
         let room = (wave.room_for_copies).fetch_sub(CHUNK as isize, Ordering::Relaxed);
-        if room < CHUNK as isize || self.bytes.try_reserve(lacking).is_err() {
+        if room < CHUNK as isize || self.copies.try_reserve(lacking).is_err() {
             wave.abandon();
             return None;
         }
         wave.copied[chunk].call_once(|| {
-            let start = self.chunks.len() * CHUNK;
-            self.bytes.resize(self.bytes.len().max(start + CHUNK), 0);
-            wave.read(chunk * CHUNK, &mut self.bytes[start..start + CHUNK]);
+            (self.copies).extend((0..lacking).map(|_| ChunkCopy([0; CHUNK])));
+            wave.read(chunk * CHUNK, &mut self.copies[self.chunks.len()].0);
             self.chunks.push(chunk);
         });
         Some(())
@@ -90,8 +98,8 @@ impl UndoLog {
     /// Forgets the copies, after putting them back if the device's bytes are given.
     pub(super) fn finish(&mut self, undone: Option<&mut [u8]>) {
         if let Some(memory) = undone {
-            for (chunk, copy) in self.chunks.iter().zip(self.bytes.chunks(CHUNK)) {
-                memory[chunk * CHUNK..][..CHUNK].copy_from_slice(copy);
+            for (chunk, copy) in self.chunks.iter().zip(&self.copies) {
+                memory[chunk * CHUNK..][..CHUNK].copy_from_slice(&copy.0);
             }
         }
         self.chunks.clear();
@@ -111,6 +119,7 @@ impl Participation {
             spare_copies: Vec::new(),
             buffered_accesses: 0,
             has_turn: false,
+            is_in_first_batch: false,
             blocks: Vec::new(),
         }
     }
@@ -118,27 +127,24 @@ impl Participation {
     /// The block of the host's data at `offset`. Its chunk there has no uninitialized bytes afterwards.
     fn block_at(&mut self, offset: usize) -> Option<Range<usize>> {
         const REMEMBERED: usize = 32;
-        let known = self
-            .blocks
-            .iter()
-            .find(|(block, _)| block.contains(&offset));
-        let (block, lacks_pattern) = known.cloned().or_else(|| {
+        let known = (self.blocks.iter()).position(|(block, _)| block.contains(&offset));
+        if known.is_none() {
             let found = self.wave.with_memory(|memory| {
                 let block = memory.block_around(offset..offset + 1)?;
                 let is_usable =
                     memory.is_mapped(&block) && !memory.spilled_scratch.contains(&offset);
                 let chunks = block.start / CHUNK * CHUNK..block.end.next_multiple_of(CHUNK);
-                is_usable.then(|| (block, memory.uninitialized.overlaps(&chunks)))
+                is_usable.then(|| (block, memory.uninitialized.overlapping(&chunks)))
             })?;
             self.blocks.truncate(REMEMBERED);
-            self.blocks.insert(0, found.clone());
-            Some(found)
-        })?;
-        if lacks_pattern {
-            let chunk = offset / CHUNK * CHUNK;
-            self.wave.fill_uninitialized(chunk..chunk + CHUNK);
+            self.blocks.insert(0, found);
         }
-        Some(block)
+        let (block, uninitialized) = &self.blocks[known.unwrap_or(0)];
+        let chunk = offset / CHUNK * CHUNK..(offset / CHUNK + 1) * CHUNK;
+        if uninitialized.overlaps(&chunk) {
+            self.wave.fill_uninitialized(chunk);
+        }
+        Some(block.clone())
     }
 
     fn open_line(&mut self, offset: usize) -> Option<&mut OpenLine> {
@@ -200,7 +206,22 @@ impl Memory {
         {
             part.stint.number = number;
             part.spare_copies.clear();
-            (part.buffered_accesses, part.has_turn) = (0, false);
+            (
+                part.buffered_accesses,
+                part.has_turn,
+                part.is_in_first_batch,
+            ) = (0, false, true);
+        }
+    }
+
+    /// Notes that a batch of the running stint has ended.
+    pub(crate) fn continue_stint(&mut self) {
+        if let Some(part) = self
+            .replica
+            .as_mut()
+            .and_then(|replica| replica.part.as_mut())
+        {
+            part.is_in_first_batch = false;
         }
     }
 
@@ -238,8 +259,8 @@ impl Memory {
         part.finished.push(stint);
     }
 
-    /// Readies the host's data at `offset` for an access in place, in a replica. Returns the block there if
-    /// its chunk is to get marks, which a line that is buffered does not get.
+    /// Readies the host's data at `offset` for an access in place, in a replica. Returns the part of the block
+    /// there whose lines in that chunk are to get marks, which a line that is buffered does not get.
     pub(super) fn open_host_data(&mut self, offset: usize, access: Access) -> Option<Range<usize>> {
         let replica = self.replica.as_mut()?;
         let part = replica.part.as_mut()?;
@@ -255,11 +276,16 @@ impl Memory {
         let is_opened = |line| self.table[entries(line..line + LINE)] != [UNKNOWN; 2];
         let continues_run = start % CHUNK == 0 && is_opened(start - LINE);
         let may_be_edge = is_whole && !is_opened(start) && !continues_run && start > block.start;
-        let has_room = part.open_lines.len() < MAX_GUESSES;
+        let guesses = part.is_in_first_batch
+            && part.open_lines.len() < MAX_GUESSES
+            && expected.written.contains(&offset);
+        // Another warp may start a run below this one, and that must come here too. A run downwards must not.
+        let descends = self.table[mark_position(start + LINE, access)] != UNKNOWN;
+        let lowest = if guesses && !descends { start } else { 0 };
         if expected.buffered.contains(&offset) {
             part.buffer(start, &block, false, &mut self.region[self.origin..]);
             return None;
-        } else if may_be_edge && has_room && expected.written.contains(&offset) {
+        } else if may_be_edge && guesses {
             let mut doubtful =
                 (0..part.open_lines.len()).filter(|&index| part.open_lines[index].is_doubtful);
             if let Some(oldest) = doubtful
@@ -272,7 +298,7 @@ impl Memory {
         } else if !is_whole {
             part.stint.tails.push((start..block.end, access));
         }
-        Some(block)
+        Some(block.start.max(lowest)..block.end)
     }
 
     /// Makes the whole `lines` of a replica valid for one kind of access, apart from those that it buffers.

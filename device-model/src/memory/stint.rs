@@ -154,28 +154,35 @@ pub(super) fn commit(
 
 /// The lines whose accesses in place may have come out of order with another stint's accesses.
 fn lines_in_conflict(stints: &[Stint], is_written: impl Fn(usize) -> bool) -> RangeSet<usize> {
-    // For each chunk, what each thread's earlier stints did in place, and under `None` in buffers.
-    let mut earlier = BTreeMap::<usize, BTreeMap<Option<usize>, ChunkBits>>::new();
-    let mut lines = RangeSet::new();
+    // Each stint's accesses to each chunk, with its thread if it made them in place. The sort keeps their order.
+    let mut accesses = Vec::new();
     for stint in stints {
         let in_place = stint.all_in_place().map(|bits| (Some(stint.thread), bits));
-        for (owner, (chunk, bits)) in in_place.chain(stint.all_buffered().map(|bits| (None, bits)))
-        {
-            if !is_written(chunk) {
-                continue;
-            }
-            let of_chunk = earlier.entry(chunk).or_default();
-            for (_, others) in of_chunk
-                .iter()
-                .filter(|(other, _)| owner.is_some() && **other != owner)
+        let all = in_place.chain(stint.all_buffered().map(|bits| (None, bits)));
+        accesses.extend(all.filter(|(_, (chunk, _))| is_written(*chunk)));
+    }
+    accesses.sort_by_key(|&(_, (chunk, _))| chunk);
+    let mut lines = RangeSet::new();
+    for of_chunk in accesses
+        .chunk_by(|a, b| a.1.0 == b.1.0)
+        .filter(|all| all.len() > 1)
+    {
+        // What each thread's earlier stints did in place, and under `None` in buffers.
+        let mut earlier = BTreeMap::<Option<usize>, ChunkBits>::new();
+        for &(owner, (chunk, bits)) in of_chunk {
+            for (_, others) in
+                (earlier.iter()).filter(|(other, _)| owner.is_some() && **other != owner)
             {
                 lines.extend(lines_of(chunk, clashes(&bits, others)));
             }
-            let own = of_chunk.entry(owner).or_default();
-            own.iter_mut().zip(bits).for_each(|(own, new)| *own |= new);
+            add_bits(earlier.entry(owner).or_default(), &bits);
         }
     }
     lines
+}
+
+fn add_bits(all: &mut ChunkBits, new: &ChunkBits) {
+    all.iter_mut().zip(new).for_each(|(all, new)| *all |= new);
 }
 
 /// Adds all that `stints` have accessed to a working set.
@@ -183,21 +190,25 @@ pub(super) fn add_to_working_set(stints: &[Stint], working_set: &mut WorkingSet)
     if working_set.limit().is_none() {
         return;
     }
-    let mut of_all = BTreeMap::<usize, ChunkBits>::new();
     for stint in stints {
-        for (chunk, bits) in &stint.in_place {
-            let all = of_all.entry(*chunk).or_default();
-            all.iter_mut().zip(bits).for_each(|(all, new)| *all |= new);
-        }
         for (bytes, access) in stint.tails.iter().chain(&stint.buffered_traffic) {
             working_set.insert(bytes.clone(), *access as usize);
         }
     }
+    let mut of_all = Vec::from_iter(stints.iter().flat_map(|stint| &stint.in_place));
+    of_all.sort_by_key(|&(chunk, _)| chunk);
     for direction in 0..ENTRY {
-        let of_chunk = |(&chunk, bits): (&usize, &ChunkBits)| {
-            lines_of(chunk, bits.map(|word| word >> direction))
+        let of_chunk = |accesses: &[&(usize, ChunkBits)]| {
+            let mut all = ChunkBits::default();
+            accesses
+                .iter()
+                .for_each(|(_, bits)| add_bits(&mut all, bits));
+            lines_of(accesses[0].0, all.map(|word| word >> direction))
         };
-        let mut runs = of_all.iter().flat_map(of_chunk).peekable();
+        let mut runs = of_all
+            .chunk_by(|a, b| a.0 == b.0)
+            .flat_map(of_chunk)
+            .peekable();
         while let Some(mut run) = runs.next() {
             while let Some(next) = runs.next_if(|next| next.start == run.end) {
                 run.end = next.end;

@@ -144,6 +144,7 @@ impl Worker {
                 else {
                     return finished;
                 };
+                replica.continue_stint();
                 let counts = std::mem::take(&mut services.counts);
                 finished.push(BatchCounts {
                     batch,
