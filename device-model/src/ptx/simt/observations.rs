@@ -129,6 +129,9 @@ pub(super) struct BlockObservations {
     pub(super) forms: Forms,
     /// Whether lanes have parted at the block's branch.
     pub(super) parts: bool,
+    /// Whether compiled code has found that lanes store to elements which other lanes have just loaded.
+    #[cfg(feature = "jit")]
+    pub(super) overlaps: bool,
 }
 
 pub(super) struct Observations {

@@ -8,8 +8,8 @@ use proptest::sample::select;
 use super::clang::{clang_case, pointing_to_data};
 use super::generators::{
     LONG_LOOP, WORDS, bits_of_linear_value, counted_loop, linear_value, local_accesses, numbered,
-    private_statements, reduction, serial_and_vector_statements, simple_statement, statements,
-    statements_with_barriers, whole_function,
+    private_statements, reduction, serial_and_vector_statements, shifted_copy, simple_statement,
+    statements, statements_with_barriers, whole_function,
 };
 use super::{EVERYTHING, HOST_DATA, KernelCase, call, seeded};
 use crate::hash::mix;
@@ -233,6 +233,11 @@ proptest! {
     #[test]
     fn the_engines_agree_on_serial_code(case in serial_code_case()) {
         agree(&case)?;
+    }
+
+    #[test]
+    fn the_engines_agree_on_stores_near_loads([warp, _] in warp_and_teams(shifted_copy(), LONG_LOOP)) {
+        agree(&warp)?;
     }
 
     #[test]

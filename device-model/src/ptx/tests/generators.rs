@@ -471,3 +471,17 @@ pub(super) fn statements_with_barriers() -> impl Strategy<Value = String> {
     let statement = (work, barrier).prop_map(|(work, barrier)| format!("{work} {barrier}"));
     prop::collection::vec(numbered(statement), 1..5).prop_map(|all| all.concat())
 }
+
+/// A load and a store of adjacent elements. Halfway through a [`LONG_LOOP`] the load comes near the store.
+pub(super) fn shifted_copy() -> impl Strategy<Value = String> {
+    let types = || select(&[("u32", 4_i64), ("u64", 8)][..]);
+    let shifts = select(&[-256_i64, -248, -128, -120, -8, 0, 8, 120, 128, 248, 256][..]);
+    (types(), types(), shifts).prop_map(|((loaded, loaded_size), (stored, stored_size), shift)| {
+        format!(
+            "shr.u32 %r7,%r14,8; mad.wide.u32 %R8,%r7,2048,%data; mad.wide.u32 %R8,%r15,{loaded_size},%R8;
+            mad.wide.u32 %R7,%r15,{stored_size},%data; ld.{loaded} %R1,[%R8+{}]; mad.lo.u64 %R0,%R0,3,%R1;
+            st.{stored} [%R7+4096],%R0;",
+            4096 + shift
+        )
+    })
+}

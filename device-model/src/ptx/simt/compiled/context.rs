@@ -305,3 +305,10 @@ pub(super) extern "C" fn check_lane(context: &mut Context) {
     let offset = locate(memory, &lanes[lane as usize], &access);
     context.arguments[0] = offset.map_or(0, |offset| memory.pointer(offset) as u64);
 }
+
+/// Notes that the block of the rank in the arguments stores to elements which other lanes have just loaded.
+pub(super) extern "C" fn note_overlap(context: &mut Context) {
+    let observations = &mut *context.observations;
+    let block = &mut observations.blocks[context.arguments[0] as usize];
+    observations.has_news |= !std::mem::replace(&mut block.overlaps, true);
+}

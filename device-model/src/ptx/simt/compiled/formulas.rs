@@ -116,6 +116,7 @@ impl Translator<'_, '_> {
         let is_in_loop =
             |(_, operand): &(Slot, Operand)| matches!(operand.source, Source::Result(_));
         lane_loop.outputs = outputs.iter().copied().filter(is_in_loop).collect();
+        self.check_overlaps(segment.rank, &lane_loop.steps, fallback);
         if segment.methods.contains(&Method::Local) {
             self.release_local_words();
         }

@@ -198,6 +198,11 @@ impl<'a> Plan<'a> {
         reduction.filter(|_| !self.is_observed)
     }
 
+    /// See [`BlockObservations::overlaps`](crate::ptx::simt::observations::BlockObservations::overlaps).
+    pub(super) fn overlaps(&self, rank: Rank) -> bool {
+        self.observations.blocks[rank as usize].overlaps
+    }
+
     /// Whether lanes may part at the branch of a block, given the `forms` there.
     pub(super) fn parts(&self, rank: Rank, predicate: Slot, forms: &Forms) -> bool {
         self.observations.blocks[rank as usize].parts

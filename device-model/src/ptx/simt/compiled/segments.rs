@@ -6,7 +6,8 @@
 //! only where the interpreter's does, which then reports a fault for one of the lanes that are left.
 //!
 //! The loop has each lane run all its steps before the next lane begins. That must not show, so a
-//! segment has either loads or stores, and no access after a store that is part of its loop.
+//! segment has no access after a store that is part of its loop, and no load after any store. A store follows
+//! loads only if both are to adjacent elements, and the code then checks that no lane stores what another loads.
 
 use std::ops::Range;
 
@@ -61,6 +62,8 @@ impl Method {
 struct Contents {
     is_closed: bool,
     has_load: bool,
+    /// Whether the loop has a load that is not of adjacent elements.
+    has_scattered_load: bool,
     has_store: bool,
     has_store_in_loop: bool,
     /// The registers that the loop over the lanes writes.
@@ -68,12 +71,16 @@ struct Contents {
 }
 
 impl Contents {
-    fn admits(&self, step: &Step, method: Method) -> bool {
+    /// `overlaps` says whether the block has been seen to store what another lane has just loaded.
+    fn admits(&self, step: &Step, method: Method, overlaps: bool) -> bool {
         match (&step.kind, method) {
             _ if self.is_closed || method.stands_alone() => false,
             (_, Method::Logic) => !step.from.iter().any(|slot| self.in_loop.contains(slot)),
             (Kind::Load(_), _) => !self.has_store,
             (Kind::Store(_), Method::Common) if self.in_loop.contains(&step.from[1]) => false,
+            (Kind::Store(_), Method::Adjacent) if !overlaps && !self.has_scattered_load => {
+                !self.has_store_in_loop
+            }
             (Kind::Store(_), _) => !self.has_load && !self.has_store_in_loop,
             _ => true,
         }
@@ -86,7 +93,9 @@ impl Contents {
             Method::EachLane | Method::Adjacent | Method::Scattered | Method::Local
         );
         self.is_closed |= method.stands_alone();
-        self.has_load |= matches!(step.kind, Kind::Load(_));
+        let is_load = matches!(step.kind, Kind::Load(_));
+        self.has_load |= is_load;
+        self.has_scattered_load |= is_load && is_in_loop && method != Method::Adjacent;
         self.has_store |= is_store;
         self.has_store_in_loop |= is_store && is_in_loop;
         if !is_store && is_in_loop {
@@ -106,7 +115,7 @@ pub(super) fn of_block(plan: &Plan, rank: Rank, forms: &mut Forms) -> Vec<Segmen
     let mut trial = forms.clone();
     for (index, step) in block.steps.iter().enumerate() {
         let method = plan.apply(step, &mut trial);
-        if !contents.admits(step, method) {
+        if !contents.admits(step, method, plan.overlaps(rank)) {
             starts.push(index);
             contents = Contents::default();
         }
