@@ -45,15 +45,18 @@ pub(super) struct Interpreter<'a> {
 
 impl<'a> Interpreter<'a> {
     /// Resumes the lane where its frame stands, and leaves the frame standing at the next stop.
+    #[inline(never)]
     pub(super) fn run(mut self) -> Result<(), BadAccess> {
-        let code = self.code;
-        let mut position = Position::from_word(self.frame[POSITION as usize]);
+        // Apart from `self`, the frame's address can stay in a register.
+        let (code, frame) = (self.code, std::mem::take(&mut self.frame));
+        let mut position = Position::from_word(frame[POSITION as usize]);
         let Terminator::Pause(stop, mut id) = code.blocks[position.block as usize].end else {
             unreachable!("a lane resumes only where it paused")
         };
+        self.count_way(position.block, 0);
         if stop == Stop::Start {
             // What earlier frames left in these words depends on the engine, so it must not show.
-            self.frame[(PARAMETERS + code.parameters) as usize..code.registers.len()].fill(0);
+            frame[(PARAMETERS + code.parameters) as usize..code.registers.len()].fill(0);
         }
         loop {
             let block = &code.blocks[id as usize];
@@ -68,30 +71,31 @@ impl<'a> Interpreter<'a> {
                 path.push(step.with_block(id).0);
             }
             match self.recorder.take() {
-                None => block.ops.iter().try_for_each(|op| self.execute(op))?,
-                Some(recorder) => self.execute_recorded(block, recorder)?,
+                None => {
+                    for op in &block.ops {
+                        self.execute(op, frame)?;
+                    }
+                }
+                Some(recorder) => self.execute_recorded(block, frame, recorder)?,
             }
-            match self.next_block(id, block.end) {
+            match self.next_block(id, block.end, frame) {
                 Some(next) => id = next,
                 None => break,
             }
         }
         position.block = id;
-        self.frame[POSITION as usize] = position.word();
+        frame[POSITION as usize] = position.word();
         Ok(())
     }
 
     /// The block that follows the `end` of the block `id`, or `None` if the lane stops there.
     #[inline]
-    fn next_block(&mut self, id: BlockId, end: Terminator) -> Option<BlockId> {
+    fn next_block(&mut self, id: BlockId, end: Terminator, frame: &[u64]) -> Option<BlockId> {
         match end {
             Terminator::Jump(next) => Some(next),
             Terminator::Branch(predicate, ways) => {
-                let way = usize::from(self.frame[predicate as usize] & 1 == 0);
-                if let Some(branches) = &mut self.branches {
-                    let count = &mut branches[id as usize][way];
-                    *count = count.saturating_add(1);
-                }
+                let way = usize::from(frame[predicate as usize] & 1 == 0);
+                self.count_way(id, way);
                 Some(ways[way])
             }
             Terminator::Pause(Stop::Loop, next) => {
@@ -101,19 +105,29 @@ impl<'a> Interpreter<'a> {
         }
     }
 
+    /// Notes that the block `id` is left for its successor number `way`.
+    #[inline]
+    fn count_way(&mut self, id: BlockId, way: usize) {
+        if let Some(branches) = &mut self.branches {
+            let count = &mut branches[id as usize][way];
+            *count = count.saturating_add(1);
+        }
+    }
+
     /// Runs the operations of a block, and tells `recorder` of each.
     #[cold]
     fn execute_recorded(
         &mut self,
         block: &BasicBlock,
+        frame: &mut [u64],
         recorder: &'a mut Recorder,
     ) -> Result<(), BadAccess> {
         for op in &block.ops {
-            let words = op.inputs().map(|input| self.read(input));
-            self.execute(op)?;
+            let words = op.inputs().map(|input| read(frame, input));
+            self.execute(op, frame)?;
             let result = match *op {
                 Op::WriteField { ty, .. } | Op::SetArgument { ty, .. } => extend(ty, words[0]),
-                _ => op.written().map_or(0, |to| self.frame[to as usize]),
+                _ => op.written().map_or(0, |to| frame[to as usize]),
             };
             recorder.operation(op, words, result, self.memory);
         }
@@ -123,7 +137,7 @@ impl<'a> Interpreter<'a> {
     }
 
     #[inline(always)]
-    fn execute(&mut self, op: &Op) -> Result<(), BadAccess> {
+    fn execute(&mut self, op: &Op, frame: &mut [u64]) -> Result<(), BadAccess> {
         match *op {
             Op::Compute {
                 operation,
@@ -131,42 +145,45 @@ impl<'a> Interpreter<'a> {
                 to,
                 from: [a, b, c],
             } => {
-                self.frame[to as usize] =
-                    evaluate(operation, ty, [self.read(a), self.read(b), self.read(c)]);
+                frame[to as usize] = evaluate(
+                    operation,
+                    ty,
+                    [read(frame, a), read(frame, b), read(frame, c)],
+                );
             }
             Op::Load { ty, to, at } => {
-                let offset = self.locate(at, ty, None)?;
-                self.frame[to as usize] = extend(ty, self.memory.read(offset));
+                let offset = self.locate(read(frame, at.base), at, ty, None)?;
+                frame[to as usize] = extend(ty, self.memory.read(offset));
             }
             Op::Store { ty, from, at } => {
-                let value = self.read(from);
-                let offset = self.locate(at, ty, Some(value))?;
+                let value = read(frame, from);
+                let offset = self.locate(read(frame, at.base), at, ty, Some(value))?;
                 self.store(offset, ty, value);
             }
-            Op::ReadField { field, to } => self.frame[to as usize] = self.lane.get(field),
-            Op::WriteField { field, ty, from } => self.lane.set(field, extend(ty, self.read(from))),
+            Op::ReadField { field, to } => frame[to as usize] = self.lane.get(field),
+            Op::WriteField { field, ty, from } => {
+                self.lane.set(field, extend(ty, read(frame, from)))
+            }
             Op::SetArgument { index, ty, from } => {
-                self.frame[self.code.registers.len() + (PARAMETERS + index) as usize] =
-                    extend(ty, self.read(from));
+                frame[self.code.registers.len() + (PARAMETERS + index) as usize] =
+                    extend(ty, read(frame, from));
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn read(&self, value: Input) -> u64 {
-        match value {
-            Input::Register(register) => self.frame[register as usize],
-            Input::Constant(constant) => constant,
-        }
-    }
-
     /// Checks, counts and records an access, and returns its offset in the memory's region.
-    /// `stored` is the value of a store, and absent for a load.
-    #[inline]
-    fn locate(&mut self, at: Address, ty: Type, stored: Option<u64>) -> Result<usize, BadAccess> {
+    /// `base` is the value of the address's base. `stored` is that of a store, and absent for a load.
+    #[inline(always)]
+    fn locate(
+        &mut self,
+        base: u64,
+        at: Address,
+        ty: Type,
+        stored: Option<u64>,
+    ) -> Result<usize, BadAccess> {
         let direction = stored.map_or(Access::Read, |_| Access::Write);
-        let addr = self.read(at.base).wrapping_add_signed(at.offset);
+        let addr = base.wrapping_add_signed(at.offset);
         let addr = self.memory.translate(addr);
         let kind = AccessKind::new(direction, at.is_atomic);
         let mut access = MemoryAccess::single(addr, ty.size() as u8, kind, at.site);
@@ -189,6 +206,7 @@ impl<'a> Interpreter<'a> {
 
     /// Stores `value`. The hash of changes is of the aligned word around it, so that it sees the same
     /// words whatever the size of a store.
+    #[inline]
     fn store(&mut self, offset: usize, ty: Type, value: u64) {
         let aligned = offset / 8 * 8;
         let old = self
@@ -200,5 +218,13 @@ impl<'a> Interpreter<'a> {
             let place = mix(0, aligned as u64);
             **changes ^= mix(place, old) ^ mix(place, self.memory.read(aligned));
         }
+    }
+}
+
+#[inline]
+fn read(frame: &[u64], value: Input) -> u64 {
+    match value {
+        Input::Register(register) => frame[register as usize],
+        Input::Constant(constant) => constant,
     }
 }
