@@ -50,7 +50,7 @@ pub(in crate::ptx) fn reinterpret(
     let (have, want) = (machine_type(from), machine_type(to));
     if have != want {
         if have.is_float() {
-            value = b.ins().bitcast(have.as_int(), MemFlagsData::new(), value);
+            value = bitcast(b, value, have.as_int());
         }
         value = match want.bits().cmp(&have.bits()) {
             std::cmp::Ordering::Less => b.ins().ireduce(want.as_int(), value),
@@ -59,7 +59,7 @@ pub(in crate::ptx) fn reinterpret(
             _ => b.ins().uextend(want.as_int(), value),
         };
         if want.is_float() {
-            value = b.ins().bitcast(want, MemFlagsData::new(), value);
+            value = bitcast(b, value, want);
         }
     }
     if to == Type::Predicate && from != to {
@@ -67,6 +67,38 @@ pub(in crate::ptx) fn reinterpret(
     } else {
         value
     }
+}
+
+/// The bits of a floating-point number as an integer, or the other way round.
+///
+/// A move between the two kinds of register takes as long as an addition. So bits that have only been
+/// masked since they were a number, as a maths library does to split one, stay in the number's register.
+fn bitcast(b: &mut FunctionBuilder, value: Value, to: ir::Type) -> Value {
+    let definition = |b: &FunctionBuilder, value| {
+        (b.func.dfg.value_def(value).inst()).map(|inst| b.func.dfg.insts[inst])
+    };
+    let cast_from = |b: &FunctionBuilder, value| match definition(b, value)? {
+        InstructionData::LoadNoOffset {
+            opcode: ir::Opcode::Bitcast,
+            arg,
+            ..
+        } => Some(arg).filter(|&arg| b.func.dfg.value_type(arg) == to),
+        _ => None,
+    };
+    if let Some(original) = cast_from(b, value) {
+        return original;
+    }
+    if let Some(InstructionData::Binary {
+        opcode: ir::Opcode::Band,
+        args: [bits, mask],
+    }) = definition(b, value)
+        && let (Some(number), Some(mask)) = (cast_from(b, bits), constant_bits(b, mask))
+        && to.is_float()
+    {
+        let mask = constant(b, Type::Float(to.bits() as u8), mask);
+        return b.ins().band(number, mask);
+    }
+    b.ins().bitcast(to, MemFlagsData::new(), value)
 }
 
 fn is_signed(ty: Type) -> bool {
