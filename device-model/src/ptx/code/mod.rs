@@ -62,7 +62,7 @@ impl LaneMode {
 }
 
 /// One variant of a function.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct FunctionCode {
     pub(super) variant: usize,
     pub(super) mode: LaneMode,
@@ -86,7 +86,7 @@ pub(super) struct FunctionCode {
 }
 
 /// Operations that always run together, and what follows them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct BasicBlock {
     /// What one run of the block adds to its lane's counts.
     pub(super) cost: PackedCounts,

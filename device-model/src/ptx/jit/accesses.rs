@@ -3,13 +3,17 @@
 //! An access has three paths. The fast one tests the address's bounds and alignment with one mask,
 //! and then compares the line's mark in the [line table](crate::memory::lines) with the epoch. The
 //! second counts a live line that misses the modelled cache. All else goes to the `locate` stub,
-//! which either finds the offset or makes the function return a fault.
+//! which either finds the host pointer or makes the function return a fault.
+//!
+//! Cranelift moves each 64-bit constant of a loop to before it, where the constant competes for a
+//! register even if only a cold path uses it. So the cold paths here have no such constants.
 
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{Block, InstBuilder, MemFlagsData, Value};
+use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, MemFlagsData, Signature, Value};
+use cranelift_codegen::isa::CallConv;
 use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
@@ -18,7 +22,7 @@ use super::context::JitContext;
 use super::descriptor::AccessDescriptor;
 use super::operations::{machine_type, reinterpret};
 use super::stubs::{
-    count_line, count_without_branch, entry_of, note_local_store, start_in_replica,
+    Stubs, count_line, count_without_branch, entry_of, note_local_store, start_in_replica,
 };
 use super::translate::{CheckValues, Translator};
 use crate::memory::LOCAL;
@@ -54,166 +58,172 @@ impl Translator<'_, '_> {
         self.b.ins().iadd(addr, shift)
     }
 
-    /// Notes for a probe an access that has been checked already. `stored` is the value of a store, and
-    /// absent for a load.
-    pub(super) fn note_prechecked(&mut self, pointer: Value, ty: Type, stored: Option<Input>) {
-        if let Some(is_silent) = self.is_silent(pointer, ty, stored) {
-            let context = self.b.word(self.environment.context);
-            let count = self
-                .b
-                .get(I64, context, offset_of!(JitContext, loop_stores));
-            let slot = self.b.ins().iadd(context, count);
-            self.b
-                .set(slot, offset_of!(JitContext, silent_loop_stores), is_silent);
-            let count = self.b.ins().iadd_imm_u(count, 1);
-            self.b
-                .set(context, offset_of!(JitContext, loop_stores), count);
-        }
+    /// Makes an access that has been checked already, at `displacement` from `pointer`. `stored` is the
+    /// value of a store. Returns the value of a load.
+    pub(super) fn prechecked_access(
+        &mut self,
+        (pointer, displacement): (Value, i32),
+        ty: Type,
+        stored: Option<Value>,
+    ) -> Option<Value> {
+        let outcome = self.transfer((pointer, displacement), ty, stored);
+        let Some(is_silent) = stored.and(outcome) else {
+            return outcome;
+        };
+        let context = self.b.word(self.environment.context);
+        let count = self
+            .b
+            .get(I64, context, offset_of!(JitContext, loop_stores));
+        let slot = self.b.ins().iadd(context, count);
+        self.b
+            .set(slot, offset_of!(JitContext, silent_loop_stores), is_silent);
+        let count = self.b.ins().iadd_imm_u(count, 1);
+        self.b
+            .set(context, offset_of!(JitContext, loop_stores), count);
+        None
     }
 
-    /// A byte that is 1 if `pointer` leads to the value `stored` already. There is none for a load,
-    /// or unless the probe asks.
-    fn is_silent(&mut self, pointer: Value, ty: Type, stored: Option<Input>) -> Option<Value> {
-        let stored = stored.filter(|_| self.environment.subscription.silent_stores)?;
-        let bits = Type::Bits(ty.bits());
-        let new = self.read(stored, ty);
-        let new = reinterpret(self.b, new, ty, bits);
-        let old = self.b.get(machine_type(bits), pointer, 0);
-        Some(self.b.ins().icmp(IntCC::Equal, old, new))
+    /// Loads or stores at a host pointer. Returns the value of a load. For a store it returns, if the
+    /// probe asks, a byte that is 1 if memory held the value already.
+    fn transfer(
+        &mut self,
+        (pointer, displacement): (Value, i32),
+        ty: Type,
+        stored: Option<Value>,
+    ) -> Option<Value> {
+        let flags = MemFlagsData::trusted();
+        let Some(stored) = stored else {
+            return Some((self.b.ins()).load(machine_type(ty), flags, pointer, displacement));
+        };
+        let is_silent = self.environment.subscription.silent_stores.then(|| {
+            let bits = Type::Bits(ty.bits());
+            let new = reinterpret(self.b, stored, ty, bits);
+            let old = (self.b.ins()).load(machine_type(bits), flags, pointer, displacement);
+            self.b.ins().icmp(IntCC::Equal, old, new)
+        });
+        self.b.ins().store(flags, stored, pointer, displacement);
+        is_silent
     }
 
-    /// The host pointer for any address. If the address is bad, the function returns a fault.
-    pub(super) fn checked_pointer(
+    /// Checks and makes an access to any address. If the address is bad, the function returns a fault.
+    /// `stored` is the value of a store. Returns the value of a load.
+    pub(super) fn checked_access(
         &mut self,
         at: Address,
         ty: Type,
-        stored: Option<Input>,
-    ) -> Value {
+        stored: Option<Value>,
+    ) -> Option<Value> {
         let access = stored.map_or(Access::Read, |_| Access::Write);
-        let slow = self.b.cold_block();
-        // The parameter of `found` is the access's offset in the region.
-        let found = self.b.create_block();
         let descriptor = AccessDescriptor::new(at, ty, access);
-        let memory = self.environment.memory;
-        let (start, len) = if at.seems_local {
-            (LOCAL_WINDOW, LOCAL as u64)
-        } else {
-            (memory.start.word(), self.environment.sizes.covered)
-        };
+        let (slow, done) = (self.b.cold_block(), self.b.create_block());
         let (addr, values) = (self.address(at), self.check_values());
-        let distance = if at.seems_local {
-            self.b.ins().iadd_imm_s(addr, start.wrapping_neg() as i64)
+        let (offset, in_region) = if at.seems_local {
+            let offset = self.check_local(addr, ty, access, slow);
+            (offset, self.b.ins().isub(offset, values.minus_base))
         } else {
-            self.b.ins().isub(addr, values.base)
-        };
-        // `len` is a power of two, so one mask tests both the bounds and the alignment.
-        let bad_bits = len.wrapping_neg() | (ty.size() - 1);
-        let outside_or_misaligned = self.b.ins().band_imm_s(distance, bad_bits as i64);
-        self.b.branch_if(outside_or_misaligned, slow);
-        if at.seems_local {
-            let local = self.load_from(self.lane, I64, offset_of!(Lane, local));
-            let offset = self.b.ins().iadd(local, distance);
-            if access == Access::Write {
-                let context = self.b.word(self.environment.context);
-                note_local_store(
-                    self.b,
-                    (context, offset_of!(JitContext, local_stores)),
-                    distance,
-                );
-            }
-            self.b.ins().jump(found, &[offset.into()]);
-        } else {
+            let offset = self.b.ins().iadd(addr, values.minus_base);
+            self.check_bounds(offset, self.environment.sizes.covered, ty.size(), slow);
             let is_gathered =
                 matches!(at.base, Input::Register(base) if self.gathered[base as usize]);
             let misses_at_random = is_gathered && self.environment.misses_often;
-            self.check_line(distance, access, misses_at_random, [found, slow]);
-        }
+            self.check_line(offset, access, misses_at_random, slow);
+            (offset, addr)
+        };
+        // Each path makes the access itself, so the fast one needs no register for its pointer.
+        let finish = |this: &mut Self, pointer| {
+            let outcome = this.transfer((pointer, 0), ty, stored);
+            (this.b.ins()).jump(done, outcome.map(BlockArg::from).as_slice());
+            outcome
+        };
+        let start = self.start_for(offset);
+        let pointer = self.b.ins().iadd(start, in_region);
+        finish(self, pointer);
 
         self.b.seal_block(slow);
         self.b.switch_to_block(slow);
-        // Computing the address again spares the fast path a register.
-        let slow_addr = self.b.ins().iadd_imm_s(distance, start as i64);
-        let located = self.query_stub(
-            self.environment.stubs.locate,
-            slow_addr,
-            descriptor.0 as i64,
-        );
-        self.b
-            .ins()
-            .brif(located, found, &[located.into()], self.fault, &[]);
-
-        let offset = self.b.append_block_param(found, I64);
+        let context = self.context_from_stack();
+        let arguments = offset_of!(JitContext, arguments);
+        self.b.set(context, arguments, addr);
+        self.store_constant(context, arguments + 8, descriptor.0);
+        self.call_stub(context, offset_of!(Stubs, locate));
+        let pointer = self.b.get(I64, context, offset_of!(JitContext, result));
+        let (fault, found) = (self.fault(), self.b.cold_block());
+        self.b.ins().brif(pointer, found, &[], fault, &[]);
         self.b.seal_block(found);
         self.b.switch_to_block(found);
-        let start = match self.environment.sizes.is_replica {
-            true => start_in_replica(self.b, offset, [values.region, values.shared]),
-            false => values.region,
-        };
-        let pointer = self.b.ins().iadd(start, offset);
-        let is_silent = self.is_silent(pointer, ty, stored);
-        self.log_access(addr, descriptor, is_silent);
-        pointer
+        let outcome = finish(self, pointer);
+
+        let outcome = outcome.map(|value| {
+            let ty = self.b.func.dfg.value_type(value);
+            self.b.append_block_param(done, ty)
+        });
+        self.b.seal_block(done);
+        self.b.switch_to_block(done);
+        self.log_access(addr, descriptor, stored.and(outcome));
+        outcome.filter(|_| stored.is_none())
     }
 
-    /// Looks `offset` up in the line table. Goes to `found` if its line is live, and to `slow` if
-    /// the table does not show that.
-    fn check_line(
-        &mut self,
-        offset: Value,
-        access: Access,
-        misses_at_random: bool,
-        [found, slow]: [Block; 2],
-    ) {
+    /// What gives the host pointer when it is added to the address whose `offset` has been checked.
+    pub(super) fn start_for(&mut self, offset: Value) -> Value {
+        let CheckValues { region, shared, .. } = self.check_values();
+        match self.environment.sizes.is_replica {
+            true => start_in_replica(self.b, offset, [region, shared]),
+            false => region,
+        }
+    }
+
+    /// Goes to `slow` unless `offset` is below `len` and a multiple of `size`. `len` is a power of two, so
+    /// one mask tests both.
+    pub(super) fn check_bounds(&mut self, offset: Value, len: u64, size: u64, slow: Block) {
+        let bad_bits = len.wrapping_neg() | (size - 1);
+        let outside_or_misaligned = self.b.ins().band_imm_s(offset, bad_bits as i64);
+        self.b.branch_if(outside_or_misaligned, slow);
+    }
+
+    /// The offset in the region of an address in the lane's local memory. Goes to `slow` for any other.
+    fn check_local(&mut self, addr: Value, ty: Type, access: Access, slow: Block) -> Value {
+        let distance = (self.b.ins()).iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
+        self.check_bounds(distance, LOCAL as u64, ty.size(), slow);
+        let local = self.load_from(self.lane, I64, offset_of!(Lane, local));
+        if access == Access::Write {
+            let context = self.b.word(self.environment.context);
+            let extent = (context, offset_of!(JitContext, local_stores));
+            note_local_store(self.b, extent, distance);
+        }
+        self.b.ins().iadd(local, distance)
+    }
+
+    /// Looks `offset` up in the line table, and goes to `slow` unless that shows its line to be live.
+    fn check_line(&mut self, offset: Value, access: Access, misses_at_random: bool, slow: Block) {
         let CheckValues { table, epoch, .. } = self.check_values();
         let entry = entry_of(self.b, table, offset);
+        let missed = offset_of!(JitContext, missed) + access as usize * size_of::<u64>();
         if misses_at_random {
-            let context = self.b.word(self.environment.context);
-            let missed = offset_of!(JitContext, missed) + access as usize * size_of::<u64>();
-            count_without_branch(self.b, (entry, access), epoch, (context, missed), slow);
-            self.b.ins().jump(found, &[offset.into()]);
-            return;
+            let context = self.context_from_stack();
+            return count_without_branch(self.b, (entry, access), epoch, (context, missed), slow);
         }
-        let mark = self
-            .b
-            .ins()
-            .uload8(I32, MemFlagsData::trusted(), entry, access as i32);
+        let flags = MemFlagsData::trusted();
+        let mark = self.b.ins().uload8(I32, flags, entry, access as i32);
         let misses = self.b.ins().icmp(IntCC::UnsignedLessThan, mark, epoch);
         // Library functions leave all misses to the stub, which keeps their code small.
-        let miss = if self.environment.in_library {
-            slow
-        } else {
-            self.b.cold_block()
-        };
-        self.b
-            .ins()
-            .brif(misses, miss, &[], found, &[offset.into()]);
-        if miss != slow {
-            self.b.seal_block(miss);
-            self.b.switch_to_block(miss);
-            self.count_cache_miss(entry, mark, access, slow);
-            self.b.ins().jump(found, &[offset.into()]);
+        if self.activation().is_library {
+            return self.b.branch_if(misses, slow);
         }
-    }
+        let (miss, hit) = (self.b.cold_block(), self.b.create_block());
+        self.b.ins().brif(misses, miss, &[], hit, &[]);
 
-    /// Counts a live line that enters the cache, or goes to `otherwise` if the line is not known to
-    /// be live. The stub could do this, but scattered accesses miss nearly always, and the fewer
-    /// instructions lie between them, the more of them the host's processor overlaps.
-    fn count_cache_miss(&mut self, entry: Value, mark: Value, access: Access, otherwise: Block) {
-        let is_not_live = self
-            .b
-            .ins()
-            .icmp_imm_u(IntCC::UnsignedLessThan, mark, i64::from(COLD));
-        self.b.branch_if(is_not_live, otherwise);
-        let epoch = self.check_values().epoch;
-        self.b
-            .ins()
-            .istore8(MemFlagsData::trusted(), epoch, entry, access as i32);
-        let context = self.b.word(self.environment.context);
-        count_line(
-            self.b,
-            context,
-            offset_of!(JitContext, missed) + access as usize * size_of::<u64>(),
-        );
+        // The stub could count a live line that enters the cache too. But scattered accesses miss nearly
+        // always, and the fewer instructions lie between them, the more of them the host overlaps.
+        self.b.seal_block(miss);
+        self.b.switch_to_block(miss);
+        let is_not_live = (self.b.ins()).icmp_imm_u(IntCC::UnsignedLessThan, mark, i64::from(COLD));
+        self.b.branch_if(is_not_live, slow);
+        let context = self.context_from_stack();
+        count_line(self.b, context, missed);
+        self.b.ins().istore8(flags, epoch, entry, access as i32);
+        self.b.ins().jump(hit, &[]);
+        self.b.seal_block(hit);
+        self.b.switch_to_block(hit);
     }
 
     /// Logs an access that has passed its check, if the probe observes its address.
@@ -237,15 +247,21 @@ impl Translator<'_, '_> {
             let flag = self.b.ins().ishl_imm_u(flag, AccessDescriptor::SILENT_BIT);
             descriptor = self.b.ins().bor(descriptor, flag);
         }
-        self.call_stub_with(self.environment.stubs.log_access, [addr, descriptor]);
+        self.call_stub_with(offset_of!(Stubs, log_access), [addr, descriptor]);
         self.b.ins().jump(after, &[]);
         self.b.seal_block(after);
         self.b.switch_to_block(after);
     }
 
-    /// Calls a stub, and passes the arguments through the context.
-    pub(super) fn call_stub_with(&mut self, stub: i64, arguments: [Value; 2]) {
-        let context = self.b.word(self.environment.context);
+    /// Calls the stub at an offset in [`Stubs`].
+    fn call_stub(&mut self, context: Value, stub: usize) {
+        let address = (self.b).get(I64, context, offset_of!(JitContext, stubs) + stub);
+        (self.b).call_at(address, Signature::new(CallConv::PreserveAll), &[]);
+    }
+
+    /// Calls the stub at an offset in [`Stubs`], and passes the arguments through the context.
+    pub(super) fn call_stub_with(&mut self, stub: usize, arguments: [Value; 2]) {
+        let context = self.context_from_stack();
         for (argument, offset) in arguments.into_iter().zip([0, 8]) {
             self.b.set(
                 context,
@@ -253,14 +269,6 @@ impl Translator<'_, '_> {
                 argument,
             );
         }
-        self.b.call_stub(stub);
-    }
-
-    /// Calls a stub with one computed and one constant argument, and returns its result.
-    pub(super) fn query_stub(&mut self, stub: i64, variable: Value, constant: i64) -> Value {
-        let constant = self.b.word(constant);
-        self.call_stub_with(stub, [variable, constant]);
-        let context = self.b.word(self.environment.context);
-        self.b.get(I64, context, offset_of!(JitContext, result))
+        self.call_stub(context, stub);
     }
 }

@@ -8,9 +8,10 @@ use std::ptr::{NonNull, null_mut};
 
 use super::descriptor::AccessDescriptor;
 use super::ranges::{LoopPlan, MAX_LOOP_STORES, split_silent_stores};
+use super::stubs::Stubs;
 use crate::memory::{LocalExtent, Memory};
 use crate::ptx::access::{AccessBuffer, MemoryAccess, locate, locate_overhanging};
-use crate::ptx::code::{FunctionCode, PackedCounts};
+use crate::ptx::code::FunctionCode;
 use crate::ptx::warp::{MAX_DIRECT_EXTENT, Warp};
 
 // The statuses that compiled code returns. At a `ret` it returns the address of its frame instead,
@@ -23,8 +24,8 @@ pub(super) const STOP_HANDLED: i64 = 1;
 /// An access failed its check. The context's `arguments` describe the access.
 pub(super) const FAULTED: i64 = 2;
 
-/// The most sequences that a [`LoopPlan`] may list.
-pub(super) const MAX_SEQUENCES: usize = 64;
+/// The most [streams](super::streams) of a counted loop.
+pub(super) const MAX_STREAMS: usize = 64;
 
 /// How many observed accesses compiled code logs before Rust moves them to the [`AccessBuffer`].
 pub(super) const ACCESS_LOG_CAPACITY: usize = 256;
@@ -75,18 +76,17 @@ impl CallTarget {
 /// called.
 #[repr(C)]
 pub(super) struct JitContext {
-    /// See [`Memory::own_start`].
+    /// [`Memory::own_start`] plus `minus_base`, so that adding a device address gives its host pointer.
     pub(super) region: *mut u8,
     /// The start of the line table.
     pub(super) table: *mut u8,
-    /// The address of the region on the device.
-    pub(super) base: u64,
-    /// See [`Memory::shared_start`].
+    /// What turns an address on the device into an offset in the region.
+    pub(super) minus_base: u64,
+    /// [`Memory::shared_start`] plus `minus_base`.
     pub(super) shared: *mut u8,
+    pub(super) stubs: Stubs,
     /// The stores to local memory that the memory has not been told of.
     pub(super) local_stores: LocalExtent,
-    /// For each access of the last loop that was checked in advance, the host pointer of its first trip.
-    pub(super) pointers: [*mut u8; MAX_SEQUENCES],
     /// The line table's epoch. A line whose mark is at least this is live and in the cache.
     pub(super) epoch: u32,
     /// The host's stack pointer below which compiled code makes no direct calls.
@@ -101,8 +101,8 @@ pub(super) struct JitContext {
     pub(super) arguments: [u64; 2],
     /// A stub's result.
     pub(super) result: u64,
-    /// The values that a loop's [`LoopPlan`] lists, in its first and second trip.
-    pub(super) sequences: [[u64; 2]; MAX_SEQUENCES],
+    /// The first address and the stride of each stream of a loop whose ranges are to be checked.
+    pub(super) streams: [[u64; 2]; MAX_STREAMS],
     /// The number of entries in `access_log`.
     pub(super) logged: usize,
     /// The address and the [`AccessDescriptor`] of each observed access.
@@ -120,10 +120,10 @@ impl Default for JitContext {
         Self {
             region: null_mut(),
             table: null_mut(),
-            base: 0,
+            minus_base: 0,
+            stubs: Stubs::default(),
             shared: null_mut(),
             local_stores: LocalExtent::default(),
-            pointers: [null_mut(); MAX_SEQUENCES],
             epoch: 0,
             stack_limit: 0,
             warp: null_mut(),
@@ -133,7 +133,7 @@ impl Default for JitContext {
             accesses: null_mut(),
             arguments: [0; 2],
             result: 0,
-            sequences: [[0; 2]; MAX_SEQUENCES],
+            streams: [[0; 2]; MAX_STREAMS],
             logged: 0,
             access_log: [[0; 2]; ACCESS_LOG_CAPACITY],
             loop_ranges: Vec::new(),
@@ -149,7 +149,7 @@ impl JitContext {
         AccessDescriptor(self.arguments[1]).at(self.arguments[0])
     }
 
-    /// Checks the access in `arguments`. The result is its offset in the region, or 0 if it is bad.
+    /// Checks the access in `arguments`. The result is its host pointer, or 0 if it is bad.
     pub(super) extern "C" fn locate(&mut self) {
         // SAFETY: the pointers are valid during a run, and the compiled code that shares them
         // waits for this call.
@@ -158,7 +158,7 @@ impl JitContext {
         let may_overhang = AccessDescriptor(self.arguments[1]).may_overhang();
         let offset = locate(memory, warp.lane(), &access)
             .or_else(|| may_overhang.then(|| locate_overhanging(memory, &access))?);
-        self.result = offset.unwrap_or(0) as u64;
+        self.result = offset.map_or(0, |offset| memory.pointer(offset) as u64);
     }
 
     /// Moves the logged accesses to the buffer that the scheduler gives to the probe.
@@ -178,29 +178,24 @@ impl JitContext {
         );
     }
 
-    /// Runs [`LoopPlan::precheck_trips`]. The arguments are the lane's counts and the address of
-    /// the plan. The result is the number of trips that need no more checks.
-    pub(super) extern "C" fn precheck_trips(&mut self) {
+    /// Runs [`LoopPlan::check_ranges`]. The arguments are the number of trips and the address of the
+    /// plan. The result is 1 if the trips need no more checks, and else 0.
+    pub(super) extern "C" fn check_ranges(&mut self) {
         // The accesses before the loop must come before its ranges.
         if self.logged > 0 || !self.loop_ranges.is_empty() {
             self.drain_access_log();
         }
-        let [counts, plan] = self.arguments;
+        let [trips, plan] = self.arguments;
         // SAFETY: the JIT keeps each plan for as long as the code that names it.
         let plan = unsafe { &*(plan as *const LoopPlan) };
         // SAFETY: as in `locate`.
         let (memory, accesses, warp) = unsafe { (&mut *self.memory, &*self.accesses, &*self.warp) };
         let ranges = accesses.observed.map(|_| &mut self.loop_ranges);
-        let trips = plan.precheck_trips(&self.sequences, PackedCounts(counts), memory, ranges);
+        self.result = plan
+            .check_ranges(&self.streams, trips, memory, ranges)
+            .into();
         for range in &mut self.loop_ranges {
             range.lane = warp.running() as u8;
-        }
-        self.result = trips.unwrap_or(0);
-        if trips.is_some() {
-            let addresses = &self.sequences[plan.integers.len()..][..plan.accesses.len()];
-            for (pointer, &[addr, _]) in self.pointers.iter_mut().zip(addresses) {
-                *pointer = memory.pointer(addr.wrapping_sub(self.base) as usize);
-            }
         }
     }
 }

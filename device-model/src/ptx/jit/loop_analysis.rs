@@ -3,21 +3,19 @@
 //!
 //! In `for (i = 0; i < n; i++) y[i] += x[j[i]]`, the counter and the addresses of `y[i]` and `j[i]`
 //! are *affine*: they change by the same step in each trip. So two trips' values predict them all,
-//! and those accesses can be checked as [ranges](super::ranges) before the loop runs. The access to
+//! and those accesses can be checked as ranges before the loop runs. The access to
 //! `x` is not affine, and keeps its check. [`loops`](super::loops) emits the code.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
-use micsim_sim_core::Access;
 
-use super::context::MAX_SEQUENCES;
-use super::descriptor::AccessDescriptor;
+use super::context::MAX_STREAMS;
 use super::loop_path::{Cycles, PathBlock};
-use super::ranges::LoopPlan;
 use super::registers::RegisterPlacement;
-use crate::ptx::arithmetic::evaluate;
+use super::streams::Streams;
+use super::trials::Trials;
 use crate::ptx::code::{
     BlockId, EQUAL, FunctionCode, GREATER, Input, LESS, Op, Operation, Register, Terminator, U32,
 };
@@ -34,7 +32,7 @@ enum Evolution {
 /// The evolution of each register that a loop writes.
 type Evolutions = BTreeMap<Register, Evolution>;
 
-/// The part that an operation of the loop has in its [`LoopPlan`].
+/// The part that an operation of the loop has in predicting its trips.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OpRole {
     None,
@@ -66,6 +64,25 @@ pub(super) struct CountedLoop {
     pub(super) conditions: Vec<Condition>,
     /// Whether some values are predictable only if those of the first trip fit the later ones.
     pub(super) carries_values: bool,
+    /// The registers whose values at the end of any trip follow from those after the first two, each with
+    /// whether it changes from trip to trip.
+    pub(super) predicted: BTreeMap<Register, bool>,
+    /// For each guard, the outcomes of comparing its two integers on which a trip keeps to the path.
+    pub(super) guards: Vec<u8>,
+    /// Each guard's two integers, and then the integers that are widened. None of them may wrap around in
+    /// the trips that are checked together.
+    pub(super) integers: Vec<Integer>,
+    pub(super) streams: Streams,
+    /// For a loop with exits, the trips that it has usually made before taking one.
+    pub(super) trips_until_exit: Option<u64>,
+}
+
+/// An integer that changes by equal steps.
+#[derive(Clone, Copy)]
+pub(super) struct Integer {
+    pub(super) ty: Type,
+    /// The step, if that seems to be a constant.
+    pub(super) step: Option<i64>,
 }
 
 /// An operation on a path, and whether it is [conditional](PathBlock::is_conditional).
@@ -83,7 +100,7 @@ fn ops_of<'a>(code: &'a FunctionCode, path: &[PathBlock]) -> Vec<PathOp<'a>> {
 impl CountedLoop {
     /// The loop as a counted one, if it is one and has a strided access. `observed` says whether a
     /// probe is told of accesses.
-    pub(super) fn find(cycles: &Cycles, observed: bool) -> Option<(Self, LoopPlan)> {
+    pub(super) fn find(cycles: &Cycles, observed: bool) -> Option<Self> {
         let mut unpredictable = BTreeSet::new();
         let counted = loop {
             match Self::along(cycles, cycles.usual_path(&unpredictable)?) {
@@ -91,9 +108,20 @@ impl CountedLoop {
                 Err(guard) => unpredictable.insert(guard),
             };
         };
-        let plan = counted.plan(cycles.code);
-        if plan.accesses.is_empty() || plan.integers.len() + plan.accesses.len() > MAX_SEQUENCES {
+        let streams = &counted.streams;
+        if !(1..=MAX_STREAMS).contains(&streams.strides.len()) {
             return None;
+        }
+        // The checked copy repeats the trip that takes an exit, so that trip must not have stored yet. And
+        // only compiled code can check a range without counting it.
+        if let Some(last) = (counted.path.iter()).rposition(|block| block.stays_if.is_some()) {
+            let mut before = ops_of(cycles.code, &counted.path[..=last]).into_iter();
+            if observed
+                || streams.bands().is_none()
+                || before.any(|(op, _)| matches!(op, Op::Store { .. }))
+            {
+                return None;
+            }
         }
         // A probe must see a store in its order with the accesses that no range describes.
         let ops = ops_of(cycles.code, &counted.path)
@@ -102,8 +130,8 @@ impl CountedLoop {
         let accesses =
             Vec::from_iter(ops.filter(|op| matches!(op, Op::Load { .. } | Op::Store { .. })));
         let has_stores = accesses.iter().any(|op| matches!(op, Op::Store { .. }));
-        let hides_order = observed && has_stores && accesses.len() > plan.accesses.len();
-        (!hides_order).then_some((counted, plan))
+        let hides_order = observed && has_stores && accesses.len() > streams.accesses.len();
+        (!hides_order).then_some(counted)
     }
 
     /// Follows the values along `path`. Fails with the first guard that they do not predict.
@@ -111,7 +139,10 @@ impl CountedLoop {
         let code = cycles.code;
         let ops = ops_of(code, &path);
         let mut evolutions = evolutions_at_start(code, &ops);
-        let carries_values = add_carried_values(code, &ops, &mut evolutions);
+        let (at_end, carries_values) = add_carried_values(cycles, &ops, &mut evolutions);
+        let predicted = (at_end.into_iter())
+            .filter(|&(_, evolution)| evolution != Evolution::Unknown)
+            .map(|(register, evolution)| (register, evolution == Evolution::Affine));
         let (mut roles, mut conditions) = (Vec::new(), Vec::new());
         // The index of the test that each predicate holds the result of.
         let mut tests = BTreeMap::new();
@@ -133,97 +164,77 @@ impl CountedLoop {
                 });
             }
         }
+        let steps = Vec::from_iter(ops.iter().map(|&(op, _)| op).zip(roles.iter().copied()));
+        let trials = Trials::new(code, &steps);
+        let (guards, integers) = integers_of(&path, &conditions, &steps, &trials);
+        let until_exits = (path.iter())
+            .filter_map(|block| Some(cycles.trips_until_exit(block.id, block.stays_if?)));
         Ok(Self {
             head: cycles.head,
+            trips_until_exit: until_exits.min(),
+            streams: Streams::new(&steps, &trials),
+            predicted: predicted.collect(),
             path,
             roles,
             conditions,
             carries_values,
+            guards,
+            integers,
         })
     }
 
-    /// For each strided access, the step of its address if that seems to be a constant. The loop's first
-    /// trips are tried on two arbitrary sets of inputs, so compiled code must test the answer.
-    pub(super) fn likely_strides(&self, code: &FunctionCode) -> Vec<Option<i64>> {
-        let ops = ops_of(code, &self.path);
-        let strides_for = |spacing: u64| {
-            let inputs = (0..code.registers.len() as u64).map(|index| 1 + index * spacing % 251);
-            let mut frame = Vec::from_iter(inputs);
-            let mut addresses_of_trip = || {
-                let mut addresses = Vec::new();
-                for (&(op, _), role) in ops.iter().zip(&self.roles) {
-                    let read = |input| match input {
-                        Input::Register(register) => frame[register as usize],
-                        Input::Constant(word) => word,
-                    };
-                    match (*op, role) {
-                        (Op::Load { at, .. } | Op::Store { at, .. }, OpRole::StridedAccess) => {
-                            addresses.push(read(at.base))
-                        }
-                        (
-                            Op::Compute {
-                                operation,
-                                ty,
-                                to,
-                                from,
-                            },
-                            OpRole::Induction | OpRole::WideningInduction,
-                        ) => frame[to as usize] = evaluate(operation, ty, from.map(read)),
-                        _ => {}
-                    }
-                }
-                addresses
-            };
-            let [_, second, third] = [(); 3].map(|()| addresses_of_trip());
-            (second.into_iter().zip(third)).map(|(second, third)| third.wrapping_sub(second) as i64)
-        };
-        let both = strides_for(37).zip(strides_for(101));
-        both.map(|(one, other)| (one == other).then_some(one))
-            .collect()
+    /// The operations of the path, with their roles.
+    pub(super) fn ops<'a>(&self, code: &'a FunctionCode) -> impl Iterator<Item = (&'a Op, OpRole)> {
+        let ops = self
+            .path
+            .iter()
+            .flat_map(|it| &code.blocks[it.id as usize].ops);
+        ops.zip(self.roles.iter().copied())
     }
+}
 
-    fn plan(&self, code: &FunctionCode) -> LoopPlan {
-        let costs = self.path.iter().map(|it| code.blocks[it.id as usize].cost);
-        let mut plan = LoopPlan {
-            mode: code.mode,
-            instructions: costs.map(|cost| cost.instructions()).sum(),
-            guards: Vec::new(),
-            integers: Vec::new(),
-            accesses: Vec::new(),
+/// The [`guards`](CountedLoop::guards) and the [`integers`](CountedLoop::integers) of a loop.
+fn integers_of(
+    path: &[PathBlock],
+    conditions: &[Condition],
+    ops: &[(&Op, OpRole)],
+    trials: &Trials,
+) -> (Vec<u8>, Vec<Integer>) {
+    let (mut guards, mut integers) = (Vec::new(), Vec::new());
+    let operand = |index, side, ty| Integer {
+        ty,
+        step: trials.step(index, side, ty),
+    };
+    let expectations = path.iter().filter_map(|block| block.expected);
+    for (condition, expected) in conditions.iter().zip(expectations) {
+        let (outcomes, sides) = match condition {
+            &Condition::Test(test) => match *ops[test].0 {
+                Op::Compute {
+                    operation: Operation::Compare(outcomes),
+                    ty,
+                    ..
+                } => (outcomes, [0, 1].map(|side| operand(test, side, ty))),
+                _ => unreachable!("a test is a comparison"),
+            },
+            // The predicate is compared with 0.
+            Condition::Invariant(_) => (
+                GREATER,
+                [Integer {
+                    ty: U32,
+                    step: Some(0),
+                }; 2],
+            ),
         };
-        let ops = ops_of(code, &self.path);
-        let expectations = self.path.iter().filter_map(|block| block.expected);
-        for (condition, expected) in self.conditions.iter().zip(expectations) {
-            let (outcomes, ty) = match condition {
-                &Condition::Test(test) => match *ops[test].0 {
-                    Op::Compute {
-                        operation: Operation::Compare(outcomes),
-                        ty,
-                        ..
-                    } => (outcomes, ty),
-                    _ => unreachable!("a test is a comparison"),
-                },
-                // The predicate is compared with 0.
-                Condition::Invariant(_) => (GREATER, U32),
-            };
-            let opposite = !outcomes & (LESS | EQUAL | GREATER);
-            plan.guards.push(if expected { outcomes } else { opposite });
-            plan.integers.extend([ty; 2]);
-        }
-        for ((op, _), &role) in ops.into_iter().zip(&self.roles) {
-            match (*op, role) {
-                (Op::Compute { ty, .. }, OpRole::WideningInduction) => plan.integers.push(ty),
-                (Op::Load { ty, at, .. }, OpRole::StridedAccess) => {
-                    (plan.accesses).push(AccessDescriptor::new(at, ty, Access::Read));
-                }
-                (Op::Store { ty, at, .. }, OpRole::StridedAccess) => {
-                    (plan.accesses).push(AccessDescriptor::new(at, ty, Access::Write));
-                }
-                _ => {}
-            }
-        }
-        plan
+        let opposite = !outcomes & (LESS | EQUAL | GREATER);
+        guards.push(if expected { outcomes } else { opposite });
+        integers.extend(sides);
     }
+    for (index, step) in ops.iter().enumerate() {
+        if let &(&Op::Compute { ty, .. }, OpRole::WideningInduction) = step {
+            integers.push(operand(index, 0, ty));
+        }
+    }
+    (guards, integers)
 }
 
 /// The registers that an inner loop computes from what it loads, as it does `x + j[i]`. What it loads from
@@ -280,19 +291,26 @@ fn evolutions_at_start(code: &FunctionCode, ops: &[PathOp]) -> Evolutions {
     evolutions
 }
 
-/// Adds to `at_start` the registers that a trip reads as the one before has left them, if those values
-/// are predictable. The first trip may find others there. Returns whether there are any.
-fn add_carried_values(code: &FunctionCode, ops: &[PathOp], at_start: &mut Evolutions) -> bool {
-    let (mut at_end, mut written, mut carried) = (at_start.clone(), BTreeSet::new(), Vec::new());
-    for &(op, is_conditional) in ops {
-        carried.extend(op.read().filter(|register| !written.contains(register)));
-        written.extend(op.written());
-        follow(code, (op, is_conditional), &mut at_end);
+/// Adds to `at_start` the registers that a trip may read as the one before has left them, if those values
+/// are predictable. The first trip may find others there. Returns the evolutions at the end of a trip
+/// that hold whatever it finds, and whether there are any such registers.
+fn add_carried_values(
+    cycles: &Cycles,
+    ops: &[PathOp],
+    at_start: &mut Evolutions,
+) -> (Evolutions, bool) {
+    let (mut at_end, mut carries_values) = (at_start.clone(), false);
+    for &op in ops {
+        follow(cycles.code, op, &mut at_end);
     }
-    let is_unknown = |of: &Evolutions, register| of.get(&register) == Some(&Evolution::Unknown);
-    carried.retain(|&register| is_unknown(at_start, register) && !is_unknown(&at_end, register));
-    at_start.extend(carried.iter().map(|register| (*register, at_end[register])));
-    !carried.is_empty()
+    let live = &cycles.placement.live[cycles.head as usize];
+    for (register, evolution) in at_start {
+        if live[*register as usize] && *evolution == Evolution::Unknown {
+            *evolution = at_end[register];
+            carries_values |= *evolution != Evolution::Unknown;
+        }
+    }
+    (at_end, carries_values)
 }
 
 /// Gives what an operation writes its evolution, and returns the operation's role.

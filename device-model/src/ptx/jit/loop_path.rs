@@ -2,7 +2,8 @@
 //!
 //! At a branch the way either follows one successor, which makes the branch a *guard* of the loop, or
 //! takes in both as far as where they join. Under `collapse(2)`, the test for the end of a row is a
-//! guard, while the two arms of an `if` on the data are taken in.
+//! guard, while the two arms of an `if` on the data are taken in. A branch on the data that seldom
+//! leaves the way, as in a search, is an *exit*.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +12,8 @@ use fixedbitset::FixedBitSet;
 use super::registers::{RegisterPlacement, ends_in_full_stop, is_latch};
 use crate::ptx::code::{BlockId, FunctionCode, Stop, Terminator};
 
-/// A branch is a guard only if one successor runs at least this many times as often as the other.
-const LEAST_BIAS: u64 = 3;
+/// A branch is an exit only if it keeps to the way this many times for each time that it leaves.
+const RARE_EXIT: u64 = 16;
 
 /// The way is given up beyond so many blocks.
 const MAX_BLOCKS: usize = 64;
@@ -25,12 +26,14 @@ pub(super) struct PathBlock {
     pub(super) is_conditional: bool,
     /// For a block that ends in a guard, the value of its predicate on the way.
     pub(super) expected: Option<bool>,
+    /// The same for a block that ends in an exit.
+    pub(super) stays_if: Option<bool>,
 }
 
 /// The cycles through one block that pass no stop but those of loops.
 pub(super) struct Cycles<'a> {
     pub(super) code: &'a FunctionCode,
-    placement: &'a RegisterPlacement,
+    pub(super) placement: &'a RegisterPlacement,
     pub(super) head: BlockId,
     /// The blocks from which a back edge to `head` can be reached that way.
     members: FixedBitSet,
@@ -66,7 +69,7 @@ impl<'a> Cycles<'a> {
     }
 
     /// The blocks of the way in the order in which they run, with no guard among the `unpredictable`
-    /// branches. `None` if one of those can end a trip, or if the way runs into another loop.
+    /// branches. `None` if one of those often ends a trip, or if the way runs into another loop.
     pub(super) fn usual_path(&self, unpredictable: &BTreeSet<BlockId>) -> Option<Vec<PathBlock>> {
         let (mut path, mut id) = (Vec::<PathBlock>::new(), self.head);
         while path.is_empty() || id != self.head {
@@ -77,26 +80,31 @@ impl<'a> Cycles<'a> {
                 id,
                 is_conditional: false,
                 expected: None,
+                stays_if: None,
             };
             let mut arms = Vec::new();
             id = match self.code.blocks[id as usize].end {
                 Terminator::Jump(next) | Terminator::Pause(Stop::Loop, next) => next,
                 Terminator::Branch(_, ways) => {
                     let [first, second] = self.branches[id as usize].map(u64::from);
-                    let is_biased = first.max(second) > LEAST_BIAS * first.min(second);
                     let may_guard = !unpredictable.contains(&id);
-                    match self.arms(ways).filter(|_| !(is_biased && may_guard)) {
+                    match self.arms(ways).filter(|_| first == second || !may_guard) {
                         Some((between, join)) => {
                             arms = between;
                             join
                         }
-                        None if may_guard => {
+                        None => {
                             let stays = ways.map(|way| self.members[way as usize]);
                             let holds = (stays[0], first) >= (stays[1], second);
-                            block.expected = Some(holds);
+                            if may_guard {
+                                block.expected = Some(holds);
+                            } else if self.trips_until_exit(id, holds) >= RARE_EXIT {
+                                block.stays_if = Some(holds);
+                            } else {
+                                return None;
+                            }
                             ways[usize::from(!holds)]
                         }
-                        None => return None,
                     }
                 }
                 _ => return None,
@@ -106,9 +114,17 @@ impl<'a> Cycles<'a> {
                 id,
                 is_conditional: true,
                 expected: None,
+                stays_if: None,
             }));
         }
         Some(path)
+    }
+
+    /// How often the predicate of the block `id` has had the value `stays_if`, for each time that it has not.
+    pub(super) fn trips_until_exit(&self, id: BlockId, stays_if: bool) -> u64 {
+        let [stays, leaves] =
+            [!stays_if, stays_if].map(|way| self.branches[id as usize][usize::from(way)]);
+        stays.checked_div(leaves).unwrap_or(u32::MAX).into()
     }
 
     /// The blocks between a branch to `ways` and the block at which they join, and that block. `None`

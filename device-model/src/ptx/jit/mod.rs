@@ -9,14 +9,20 @@
 //! | [`registers`], [`values`] | Keep PTX registers out of the frame between stops |
 //! | [`operations`], [`accesses`] | Compile arithmetic, and loads and stores with their checks |
 //! | [`stops`], [`lanes`] | Compile stops, direct calls, and the switch to a warp's next lane |
-//! | [`loop_path`], [`loop_analysis`], [`loops`], [`ranges`] | Check a counted loop's accesses as ranges |
+//! | [`inlining`] | Puts the functions that a loop calls into the loop |
+//! | [`loop_path`], [`loop_analysis`], [`trials`], [`streams`] | Find counted loops, and how their values change |
+//! | [`loops`], [`dry_run`], [`trips`], [`bands`], [`ranges`] | Check the accesses of many trips at once |
+//! | [`unchecked`], [`vector_loop`] | Compile the trips that have been checked that way |
 //! | [`context`], [`descriptor`], [`stubs`] | Let compiled code call back into Rust |
 //! | [`backend`] | Owns Cranelift and the executable memory |
 
 mod accesses;
 pub(super) mod backend;
+mod bands;
 mod context;
 mod descriptor;
+mod dry_run;
+mod inlining;
 mod lanes;
 mod loop_analysis;
 mod loop_path;
@@ -25,9 +31,14 @@ pub(super) mod operations;
 mod ranges;
 mod registers;
 mod stops;
+mod streams;
 pub(super) mod stubs;
 mod translate;
+mod trials;
+mod trips;
+mod unchecked;
 mod values;
+mod vector_loop;
 
 use std::ptr::NonNull;
 
@@ -43,6 +54,7 @@ use crate::memory::Memory;
 use crate::memory::lines::LINE;
 use backend::Backend;
 use context::{CallTarget, JitContext, Sizes};
+use inlining::{InlinedCode, Profile};
 use ranges::LoopPlan;
 use stubs::Stubs;
 use translate::CompileEnvironment;
@@ -72,6 +84,8 @@ struct Hotness {
     bytes: u64,
     /// How often each block has been left for its first successor, and for its second.
     branches: Vec<[u32; 2]>,
+    /// Whether compiling has been tried, so that a failure is not repeated.
+    is_tried: bool,
 }
 
 impl Hotness {
@@ -89,9 +103,8 @@ pub(super) struct Jit {
     call_targets: Box<[CallTarget]>,
     /// The plans of each compiled function's counted loops.
     plans: Vec<Box<[LoopPlan]>>,
-    /// What the interpreter has run of each variant. `None` once compiling the
-    /// variant has been tried, so that a failure is not repeated.
-    hotness: Vec<Option<Hotness>>,
+    /// What the interpreter has run of each variant.
+    hotness: Vec<Hotness>,
     /// [`COST_OF_COMPILING`], or 0 to compile every function at its first call.
     cost_of_compiling: u64,
     /// What compiled code is instrumented for.
@@ -99,7 +112,7 @@ pub(super) struct Jit {
     /// What all compiled code was compiled for.
     sizes: Sizes,
     /// Made when the first function is compiled.
-    backend: Option<(Backend, Stubs)>,
+    backend: Option<Backend>,
 }
 
 impl Jit {
@@ -119,7 +132,7 @@ impl Jit {
             context: Box::default(),
             call_targets: vec![CallTarget::ABSENT; variants].into(),
             plans: Vec::new(),
-            hotness: vec![Some(Hotness::default()); variants],
+            hotness: vec![Hotness::default(); variants],
             cost_of_compiling,
             subscription,
             sizes: Sizes::default(),
@@ -129,15 +142,15 @@ impl Jit {
 
     /// Notes that the interpreter has run `instructions` of a variant, with `bytes` of traffic.
     pub(super) fn record_interpreted(&mut self, variant: usize, instructions: u64, bytes: u64) {
-        if let Some(hotness) = &mut self.hotness[variant] {
-            hotness.instructions += instructions + OVERHEAD;
-            hotness.bytes += bytes;
-        }
+        let hotness = &mut self.hotness[variant];
+        hotness.instructions += instructions + OVERHEAD;
+        hotness.bytes += bytes;
     }
 
     /// Where the interpreter counts the branches of a function, unless that has been compiled.
     pub(super) fn branches(&mut self, code: &FunctionCode) -> Option<&mut [[u32; 2]]> {
-        Some(self.hotness[code.variant].as_mut()?.branches(code))
+        let hotness = &mut self.hotness[code.variant];
+        (!hotness.is_tried).then(|| hotness.branches(code))
     }
 
     /// Whether a variant has compiled code. Compiles the variant first if it has become hot.
@@ -168,58 +181,57 @@ impl Jit {
     #[cold]
     fn discard_code(&mut self) {
         self.call_targets.fill(CallTarget::ABSENT);
-        self.hotness.fill(Some(Hotness::default()));
+        self.hotness.fill(Hotness::default());
         self.backend = None;
         self.plans.clear();
     }
 
     fn compile_if_hot(&mut self, program: &Program, code: &FunctionCode, memory: &Memory) -> bool {
         let cost = (code.length as u64 + OVERHEAD) * self.cost_of_compiling;
-        let is_hot = |hotness: &mut Hotness| hotness.instructions >= cost;
-        let hotness = self.hotness[code.variant].take_if(is_hot);
-        hotness.is_some_and(|hotness| self.compile(program, code, memory, hotness).is_some())
+        let hotness = &mut self.hotness[code.variant];
+        hotness.instructions >= cost
+            && !std::mem::replace(&mut hotness.is_tried, true)
+            && self.compile(program, code, memory).is_some()
     }
 
     /// Compiles a variant. That fails for a huge function, or where the system forbids executable
     /// memory, and the interpreter then carries on.
     #[cold]
-    fn compile(
-        &mut self,
-        program: &Program,
-        code: &FunctionCode,
-        memory: &Memory,
-        mut hotness: Hotness,
-    ) -> Option<()> {
+    fn compile(&mut self, program: &Program, code: &FunctionCode, memory: &Memory) -> Option<()> {
         let observed = self.subscription.scope.addresses(memory);
         let context = &raw mut *self.context as i64;
         if self.backend.is_none() {
             let mut backend = Backend::new()?;
-            let stubs = Stubs::new(
+            self.context.stubs = Stubs::new(
                 &mut backend,
                 context,
                 memory.span(),
                 self.sizes,
                 observed.is_some(),
             )?;
-            self.context.base = memory.span().start.word();
-            self.backend = Some((backend, stubs));
+            self.context.minus_base = memory.span().start.word().wrapping_neg();
+            self.backend = Some(backend);
         }
-        let (backend, stubs) = self.backend.as_mut()?;
+        let hotness = &self.hotness[code.variant];
         let environment = CompileEnvironment {
             context,
             call_targets: self.call_targets.as_ptr() as i64,
-            stubs: *stubs,
-            memory: memory.span(),
             sizes: self.sizes,
             observed,
             subscription: self.subscription,
             functions: program.layout.functions,
             misses_often: hotness.bytes / LINE as u64 * INSTRUCTIONS_PER_MISS
                 > hotness.instructions,
-            in_library: program.is_library(code.variant / LaneMode::COUNT),
         };
-        let (address, plans) =
-            translate::compile(backend, code, &environment, hotness.branches(code))?;
+        let profile = Profile {
+            program,
+            branches: &|variant| &self.hotness[variant].branches,
+            cost_of_compiling: self.cost_of_compiling,
+        };
+        // A probe hears of a library's accesses and locks from the scheduler, which needs the frames for that.
+        let may_inline = observed.is_none() && !self.subscription.synchronisation;
+        let inlined = InlinedCode::new(code, &profile, may_inline);
+        let (address, plans) = translate::compile(self.backend.as_mut()?, &inlined, &environment)?;
         self.plans.push(plans);
         self.call_targets[code.variant] = CallTarget::new(address, code);
         Some(())
@@ -238,8 +250,8 @@ impl Jit {
         // The address of a local variable stands for the host's stack pointer.
         context.stack_limit = (&raw const variant as usize).saturating_sub(NATIVE_STACK);
         context.epoch = memory.traffic().epoch.into();
-        context.region = memory.own_start();
-        context.shared = memory.shared_start();
+        context.region = (memory.own_start()).wrapping_add(context.minus_base as usize);
+        context.shared = (memory.shared_start()).wrapping_add(context.minus_base as usize);
         context.table = memory.table_start();
         context.warp = state.warp;
         context.frames = state.frames.as_mut_ptr();

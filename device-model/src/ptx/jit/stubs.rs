@@ -24,12 +24,13 @@ use crate::ptx::warp::{LANES, Lane, Warp};
 
 /// The stubs' addresses. Each takes its arguments from the [`JitContext`], and leaves its result
 /// there.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(super) struct Stubs {
     /// [`JitContext::locate`].
     pub(super) locate: i64,
-    /// [`JitContext::precheck_trips`].
-    pub(super) precheck_trips: i64,
+    /// [`JitContext::check_ranges`].
+    pub(super) check_ranges: i64,
     /// Appends an access to the context's log. 0 if no probe observes accesses.
     pub(super) log_access: i64,
 }
@@ -46,10 +47,9 @@ impl Stubs {
         let locate = stub(backend, context, |b, context| {
             locate(b, context, memory, sizes, in_rust)
         })?;
-        let precheck_trips = trampoline(backend, context, JitContext::precheck_trips)?;
         let mut stubs = Self {
             locate,
-            precheck_trips,
+            check_ranges: trampoline(backend, context, JitContext::check_ranges)?,
             log_access: 0,
         };
         if logs_accesses {
@@ -182,8 +182,26 @@ fn locate(
     sizes: Sizes,
     in_rust: i64,
 ) {
+    let return_pointer = |b: &mut FunctionBuilder, offset| {
+        let fields = [
+            offset_of!(JitContext, region),
+            offset_of!(JitContext, shared),
+        ];
+        let starts = fields.map(|field| b.get(I64, context, field));
+        let start = match sizes.is_replica {
+            true => start_in_replica(b, offset, starts),
+            false => starts[0],
+        };
+        let addr = b.ins().iadd_imm_s(offset, memory.start.word() as i64);
+        let pointer = b.ins().iadd(start, addr);
+        b.set(context, offset_of!(JitContext, result), pointer);
+        b.ins().return_(&[]);
+    };
     let [partial, outside, otherwise] = [(); 3].map(|()| b.create_block());
-    let [addr, descriptor] = arguments(b, context);
+    // The descriptor is stored in halves, and a load of both would have to wait for the cache.
+    let addr = b.get(I64, context, offset_of!(JitContext, arguments));
+    let descriptor = b.get(I32, context, offset_of!(JitContext, arguments) + 8);
+    let descriptor = b.ins().uextend(I64, descriptor);
     let size_less_one = b
         .ins()
         .band_imm_u(descriptor, AccessDescriptor::ALIGNMENT as i64);
@@ -213,11 +231,10 @@ fn locate(
     let not_cold = b.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, age, oldest);
     b.branch_if(not_cold, partial);
     b.set(at, 0, epoch);
-    b.set(context, offset_of!(JitContext, result), offset);
     let direction = b.ins().imul_imm_u(writes, 8);
     let counters = b.ins().iadd(context, direction);
     count_line(b, counters, offset_of!(JitContext, missed));
-    b.ins().return_(&[]);
+    return_pointer(b, offset);
 
     // A mark below `COLD` is the number of the line's bytes that are allocated.
     b.switch_to_block(partial);
@@ -228,8 +245,7 @@ fn locate(
         .ins()
         .icmp(IntCC::UnsignedGreaterThanOrEqual, last_byte, mark);
     b.branch_if(is_beyond, otherwise);
-    b.set(context, offset_of!(JitContext, result), offset);
-    b.ins().return_(&[]);
+    return_pointer(b, offset);
 
     // Outside the region: the address may be in the running lane's local memory.
     b.switch_to_block(outside);
@@ -243,8 +259,7 @@ fn locate(
     let lane = first_lane(b, warp, sweep);
     let start = b.get(I64, lane, offset_of!(Lane, local));
     let offset = b.ins().iadd(start, local);
-    b.set(context, offset_of!(JitContext, result), offset);
-    b.ins().return_(&[]);
+    return_pointer(b, offset);
 
     b.switch_to_block(otherwise);
     b.call_stub(in_rust);

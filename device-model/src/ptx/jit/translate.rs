@@ -10,7 +10,9 @@ use std::mem::offset_of;
 use std::ptr::NonNull;
 
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, MemFlagsData};
+use cranelift_codegen::ir::{
+    self, InstBuilder, JumpTableData, MemFlagsData, StackSlot, StackSlotData, StackSlotKind,
+};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 use fixedbitset::FixedBitSet;
@@ -19,15 +21,14 @@ use micsim_sim_core::DeviceRange;
 
 use super::backend::{Backend, BuilderExt, signature};
 use super::context::{FAULTED, JitContext, Sizes};
+use super::inlining::{Activation, InlinedCode};
 use super::loop_analysis::{CountedLoop, gathered_registers};
 use super::loop_path::Cycles;
-use super::operations::{self, machine_type};
+use super::operations;
 use super::ranges::LoopPlan;
 use super::registers::{RegisterPlacement, is_latch};
-use super::stubs::Stubs;
 use crate::ptx::code::{
-    Address, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION, Register,
-    Terminator, U64,
+    BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION, Register, Terminator, U64,
 };
 use crate::ptx::probe::Subscription;
 use crate::ptx::warp::Lane;
@@ -38,9 +39,6 @@ pub(super) struct CompileEnvironment {
     pub(super) context: i64,
     /// The address of the table of [`CallTarget`](super::context::CallTarget)s.
     pub(super) call_targets: i64,
-    pub(super) stubs: Stubs,
-    /// The addresses of the device's memory.
-    pub(super) memory: DeviceRange,
     pub(super) sizes: Sizes,
     /// The addresses at which accesses are logged for a probe, if any are.
     pub(super) observed: Option<DeviceRange>,
@@ -49,44 +47,31 @@ pub(super) struct CompileEnvironment {
     pub(super) functions: DeviceRange,
     /// Whether many of the function's accesses miss the modelled cache.
     pub(super) misses_often: bool,
-    /// Whether the function is a library's, and not the user's.
-    pub(super) in_library: bool,
 }
 
-/// Compiles a function for the `branches` that it has taken. Returns its code, and the loop plans that must live as long as the code.
+/// Compiles a function. Returns its code, and the loop plans that must live as long as the code.
 pub(super) fn compile(
     backend: &mut Backend,
-    code: &FunctionCode,
+    inlined: &InlinedCode,
     environment: &CompileEnvironment,
-    branches: &[[u32; 2]],
 ) -> Option<(NonNull<u8>, Box<[LoopPlan]>)> {
+    let (code, branches) = (&inlined.code, &inlined.branches);
     let placement = RegisterPlacement::new(code)?;
     let mut loops = Vec::new();
-    let mut plans = Vec::new();
     // Host addresses with equal steps between them need not have those after their translation.
     if !environment.subscription.program_order && environment.sizes.host_shifts.is_none() {
         for cycles in Cycles::all(code, &placement, branches) {
-            if let Some((counted, plan)) =
-                CountedLoop::find(&cycles, environment.observed.is_some())
-            {
-                loops.push(counted);
-                plans.push(plan);
-            }
+            loops.extend(CountedLoop::find(&cycles, environment.observed.is_some()));
         }
     }
     // Compiled code holds the address of each plan, so the plans must not move from here on.
-    let plans = plans.into_boxed_slice();
+    let plans = Box::<[_]>::from_iter(loops.iter().map(|counted| LoopPlan {
+        accesses: counted.streams.accesses.clone(),
+    }));
     let convention = backend.convention();
     let address = backend.define(function_signature(convention), |b, parameters| {
-        let mut translator = Translator::new(
-            b,
-            code,
-            &placement,
-            environment,
-            branches,
-            convention,
-            parameters,
-        );
+        let mut translator =
+            Translator::new(b, inlined, &placement, environment, convention, parameters);
         for counted in &loops {
             translator.declare_entry(counted);
         }
@@ -94,7 +79,7 @@ pub(super) fn compile(
         for &id in &placement.reverse_postorder {
             translator.block(id);
         }
-        for (counted, plan) in loops.iter().zip(&plans) {
+        for (counted, plan) in loops.iter().zip(&*plans) {
             translator.counted_loop(counted, plan);
         }
         translator.finish();
@@ -123,7 +108,7 @@ pub(super) struct CheckValues<T> {
     pub(super) region: T,
     pub(super) shared: T,
     pub(super) table: T,
-    pub(super) base: T,
+    pub(super) minus_base: T,
     pub(super) epoch: T,
 }
 
@@ -132,25 +117,31 @@ impl CheckValues<(ir::Type, usize)> {
         region: (I64, offset_of!(JitContext, region)),
         shared: (I64, offset_of!(JitContext, shared)),
         table: (I64, offset_of!(JitContext, table)),
-        base: (I64, offset_of!(JitContext, base)),
+        minus_base: (I64, offset_of!(JitContext, minus_base)),
         epoch: (I32, offset_of!(JitContext, epoch)),
     };
 }
 
 impl<T> CheckValues<T> {
     fn map<U>(self, each: impl FnMut(T) -> U) -> CheckValues<U> {
-        let [region, shared, table, base, epoch] = self.into_array().map(each);
+        let [region, shared, table, minus_base, epoch] = self.into_array().map(each);
         CheckValues {
             region,
             shared,
             table,
-            base,
+            minus_base,
             epoch,
         }
     }
 
     fn into_array(self) -> [T; 5] {
-        [self.region, self.shared, self.table, self.base, self.epoch]
+        [
+            self.region,
+            self.shared,
+            self.table,
+            self.minus_base,
+            self.epoch,
+        ]
     }
 }
 
@@ -174,12 +165,12 @@ pub(super) struct Retry {
 /// The state of translating one function.
 pub(super) struct Translator<'a, 'f> {
     pub(super) b: &'a mut FunctionBuilder<'f>,
+    pub(super) inlined: &'a InlinedCode,
+    /// The code of `inlined`.
     pub(super) code: &'a FunctionCode,
     pub(super) placement: &'a RegisterPlacement,
     pub(super) environment: &'a CompileEnvironment,
     pub(super) convention: CallConv,
-    /// How often the interpreter has left each block for its first successor, and for its second.
-    branches: &'a [[u32; 2]],
     /// The Cranelift block for each decoded block.
     pub(super) blocks: Vec<ir::Block>,
     /// For each block that ends in a stop, the code that resumes a lane that stands there.
@@ -193,8 +184,10 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) lane_switches: BTreeMap<Option<usize>, ir::Block>,
     /// The code that resumes the lane wherever its frame stands.
     pub(super) dispatch: ir::Block,
-    /// The code that returns [`FAULTED`].
-    pub(super) fault: ir::Block,
+    /// The code that returns [`FAULTED`], by the first block of each activation that can fault.
+    faults: BTreeMap<BlockId, ir::Block>,
+    /// Where the host's stack has the address of the context.
+    context_slot: StackSlot,
     /// The pointer to the running [`Lane`]. This and `frame` change when the code switches lanes.
     pub(super) lane: Variable,
     pub(super) frame: Variable,
@@ -220,14 +213,18 @@ pub(super) struct Translator<'a, 'f> {
 impl<'a, 'f> Translator<'a, 'f> {
     fn new(
         b: &'a mut FunctionBuilder<'f>,
-        code: &'a FunctionCode,
+        inlined: &'a InlinedCode,
         placement: &'a RegisterPlacement,
         environment: &'a CompileEnvironment,
-        branches: &'a [[u32; 2]],
         convention: CallConv,
         parameters: &[ir::Value],
     ) -> Self {
+        let code = &inlined.code;
         let context = b.word(environment.context);
+        let context_slot =
+            b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3));
+        let on_stack = b.ins().stack_addr(I64, context_slot, 0);
+        b.set(on_stack, 0, context);
         // These do not change while the function runs, so Cranelift may drop a load or move it to its use.
         let constant = MemFlagsData::trusted().with_readonly().with_can_move();
         let check_values = CheckValues::FIELDS
@@ -247,26 +244,24 @@ impl<'a, 'f> Translator<'a, 'f> {
         let preheaders = (placement.inner_heads())
             .map(|id| (id, b.create_block()))
             .collect();
-        let pauses = placement
-            .reverse_postorder
-            .iter()
-            .filter(|&&id| matches!(code.blocks[id as usize].end, Terminator::Pause(..)));
+        let pauses = (placement.reverse_postorder.iter()).filter(|&&id| inlined.is_resumed(id));
         Self {
             blocks: code.blocks.iter().map(|_| b.create_block()).collect(),
             resumes: pauses.map(|&id| (id, b.create_block())).collect(),
             loop_entries: BTreeMap::new(),
             lane_switches: BTreeMap::new(),
-            fault: b.cold_block(),
+            faults: BTreeMap::new(),
+            context_slot,
             counts: b.declare_var(I64),
             variables: vec![None; code.registers.len()],
             current: None,
             values: BTreeMap::new(),
             b,
+            inlined,
             code,
             placement,
             environment,
             convention,
-            branches,
             dispatch,
             lane,
             frame,
@@ -286,13 +281,48 @@ impl<'a, 'f> Translator<'a, 'f> {
     }
 
     pub(super) fn load_check_values_of_loop(&mut self) {
-        let context = self.b.word(self.environment.context);
-        let variables = self.check_values_of_loop.into_array();
-        for (variable, (ty, offset)) in variables.into_iter().zip(CheckValues::FIELDS.into_array())
+        let context = self.context_from_stack();
+        let values =
+            (CheckValues::FIELDS.into_array()).map(|(ty, offset)| self.b.get(ty, context, offset));
+        for (variable, value) in self
+            .check_values_of_loop
+            .into_array()
+            .into_iter()
+            .zip(values)
         {
-            let value = self.b.get(ty, context, offset);
             self.b.def_var(variable, value);
         }
+    }
+
+    /// The address of the context, in a form that takes no register in the loop around its use.
+    pub(super) fn context_from_stack(&mut self) -> ir::Value {
+        let on_stack = self.b.ins().stack_addr(I64, self.context_slot, 0);
+        self.b.get(I64, on_stack, 0)
+    }
+
+    /// Stores a constant word. A cold block stores its halves, which take no register in the loop around.
+    pub(super) fn store_constant(&mut self, base: ir::Value, offset: usize, word: u64) {
+        let block = self.b.current_block();
+        if block.is_some_and(|block| self.b.func.layout.is_cold(block)) {
+            for (half, distance) in [(word as u32, 0), ((word >> 32) as u32, 4)] {
+                let half = self.b.ins().iconst(I32, i64::from(half));
+                self.b.set(base, offset + distance, half);
+            }
+        } else {
+            let word = self.b.word(word as i64);
+            self.b.set(base, offset, word);
+        }
+    }
+
+    /// The activation to which the present block belongs.
+    pub(super) fn activation(&self) -> &'a Activation {
+        self.inlined.activation_of(self.current.unwrap_or(0))
+    }
+
+    /// The code that returns a fault of the present block.
+    pub(super) fn fault(&mut self) -> ir::Block {
+        let first = self.activation().first_block;
+        *(self.faults.entry(first)).or_insert_with(|| self.b.cold_block())
     }
 
     /// The code through which a block is entered from outside its inner loop, if it heads one.
@@ -304,19 +334,26 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// first.
     fn dispatch(&mut self) {
         self.b.switch_to_block(self.dispatch);
+        // A lane that resumes in the middle of a loop goes to the loop's entry after that trip.
+        for retry in Vec::from_iter(self.loop_entries.values().filter_map(|entry| entry.retry)) {
+            let one = self.b.word(1);
+            self.set_wait(retry, one);
+        }
         let block = self.load_from(self.frame, I32, word_offset(POSITION));
-        let Some((&last @ 1.., _)) = self.resumes.last_key_value() else {
+        let mut own_stops = self.resumes.range(..self.inlined.own_blocks());
+        let Some((&last @ 1.., _)) = own_stops.next_back() else {
             self.b.ins().jump(self.resumes[&0], &[]);
             return;
         };
         let table = self.b.create_block();
         self.b.ins().brif(block, table, &[], self.resumes[&0], &[]);
         self.b.switch_to_block(table);
+        let fault = self.fault();
         let mut call = |id| {
             self.b
                 .func
                 .dfg
-                .block_call(*self.resumes.get(&id).unwrap_or(&self.fault), &[])
+                .block_call(*self.resumes.get(&id).unwrap_or(&fault), &[])
         };
         let targets: Vec<_> = (0..=last).map(&mut call).collect();
         let table = JumpTableData::new(call(last), &targets);
@@ -330,8 +367,14 @@ impl<'a, 'f> Translator<'a, 'f> {
             self.b.switch_to_block(block);
             self.step_sweep(wait_set);
         }
-        self.b.switch_to_block(self.fault);
-        self.return_status(FAULTED);
+        for (first, block) in std::mem::take(&mut self.faults) {
+            self.b.switch_to_block(block);
+            // The scheduler finds the line of a library's fault in the frames of its callers.
+            if first != 0 {
+                self.save_position(first);
+            }
+            self.return_status(FAULTED);
+        }
     }
 
     /// Loads from the lane or the frame, whichever `pointer` points to.
@@ -404,6 +447,7 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// Translates the terminator of a block.
     fn end(&mut self, id: BlockId) {
         match self.code.blocks[id as usize].end {
+            Terminator::Jump(next) if self.inlined.stands_for_stop(id) => self.pass(id, next),
             Terminator::Jump(next) => self.follow(id, next),
             Terminator::Branch(predicate, mut targets) => {
                 let mut condition = self.read(Input::Register(predicate), Type::Predicate);
@@ -411,7 +455,7 @@ impl<'a, 'f> Translator<'a, 'f> {
                 // else stay in the loop.
                 let [first, second] = [0, 1].map(|way| {
                     let stays = is_latch(&self.code.blocks[targets[way] as usize]);
-                    (self.branches[id as usize][way], stays)
+                    (self.inlined.branches[id as usize][way], stays)
                 });
                 if first > second {
                     condition = operations::negate(self.b, condition);
@@ -433,7 +477,7 @@ impl<'a, 'f> Translator<'a, 'f> {
     }
 
     /// Emits the edge between two blocks.
-    fn follow(&mut self, from: BlockId, to: BlockId) {
+    pub(super) fn follow(&mut self, from: BlockId, to: BlockId) {
         self.write_back(&self.placement.saved_on_edge(from, to));
         self.go_to(to);
     }
@@ -446,14 +490,12 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.b.ins().jump(target, &[]);
     }
 
-    /// Translates an operation. An access that has been checked already comes with its host pointer.
-    pub(super) fn op(&mut self, op: &Op, prechecked: Option<ir::Value>) {
-        let pointer = |this: &mut Self, at: Address, ty: Type, stored| match prechecked {
-            None => this.checked_pointer(at, ty, stored),
-            Some(pointer) => {
-                this.note_prechecked(pointer, ty, stored);
-                pointer
-            }
+    /// Translates an operation. An access that has been checked already comes with its host pointer, and
+    /// a displacement from that.
+    pub(super) fn op(&mut self, op: &Op, prechecked: Option<(ir::Value, i32)>) {
+        let access = |this: &mut Self, at, ty, stored| match prechecked {
+            None => this.checked_access(at, ty, stored),
+            Some(place) => this.prechecked_access(place, ty, stored),
         };
         match *op {
             Op::Compute {
@@ -468,14 +510,12 @@ impl<'a, 'f> Translator<'a, 'f> {
                 self.write(to, operation.result_type(ty), result);
             }
             Op::Load { ty, to, at } => {
-                let pointer = pointer(self, at, ty, None);
-                let value = self.b.get(machine_type(ty), pointer, 0);
+                let value = access(self, at, ty, None).expect("a load has a value");
                 self.write(to, ty, value);
             }
             Op::Store { ty, from, at } => {
-                let pointer = pointer(self, at, ty, Some(from));
                 let value = self.read(from, ty);
-                self.b.set(pointer, 0, value);
+                access(self, at, ty, Some(value));
             }
             Op::ReadField { field, to } => {
                 let word = self.load_from(self.lane, I64, field_offset(field));
@@ -489,7 +529,7 @@ impl<'a, 'f> Translator<'a, 'f> {
                 let word = self.read_word(from, ty);
                 self.store_to(
                     self.frame,
-                    word_offset(self.code.registers.len() as u32 + PARAMETERS + index),
+                    word_offset(self.activation().words.end + PARAMETERS + index),
                     word,
                 );
             }

@@ -15,11 +15,16 @@ use super::translate::{Translator, word_offset};
 use crate::ptx::code::{BlockId, Input, Register, U64};
 
 impl Translator<'_, '_> {
+    /// Where a register lies, in bytes from the start of the compiled function's frame.
+    fn slot(&self, register: Register) -> usize {
+        word_offset(self.inlined.slots[register as usize])
+    }
+
     /// Stores `registers` to the frame.
     pub(super) fn write_back(&mut self, registers: &FixedBitSet) {
         for register in registers.ones().map(|register| register as Register) {
             let value = self.register(register);
-            self.store_to(self.frame, word_offset(register), value);
+            self.store_to(self.frame, self.slot(register), value);
         }
     }
 
@@ -56,7 +61,7 @@ impl Translator<'_, '_> {
                 self.b.use_var(variable)
             }
             None => {
-                let value = self.load_from(self.frame, machine_type(ty), word_offset(register));
+                let value = self.load_from(self.frame, machine_type(ty), self.slot(register));
                 if ty == Type::Predicate {
                     self.b.ins().band_imm_u(value, 1)
                 } else {

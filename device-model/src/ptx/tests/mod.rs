@@ -4,9 +4,11 @@
 mod agreement;
 mod clang;
 mod control;
+mod counted_loops;
 mod faults;
 mod generators;
 mod growth;
+mod inlining;
 mod instructions;
 mod lanes;
 mod probes;
