@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use micsim_ptx::Type;
 
-use super::code::{EQUAL, Elementary, GREATER, LESS, Operation, Rounding, UNORDERED};
+use super::code::{EQUAL, Elementary, GREATER, LESS, Operation, Rounding, U32, U64, UNORDERED};
 
 /// The low bits of `word` that `ty` has, sign-extended or zero-extended to 64.
 #[inline]
@@ -21,25 +21,44 @@ pub(super) fn extend(ty: Type, word: u64) -> u64 {
 }
 
 /// The result of `operation` on operands of type `ty`, widened to 64 bits.
-#[inline]
-pub(super) fn evaluate(operation: Operation, ty: Type, [a, b, c]: [u64; 3]) -> u64 {
-    let result = match (operation, ty) {
-        (Operation::Move, _) => a,
-        (Operation::Select, _) => [b, a][c as usize & 1],
+#[inline(always)]
+pub(super) fn evaluate(operation: Operation, ty: Type, operands: [u64; 3]) -> u64 {
+    // Each common type gets a copy in which all tests of the type, and all extensions, are settled.
+    match ty {
+        Type::Unsigned(64) | Type::Bits(64) => evaluate_as(operation, U64, operands),
+        Type::Unsigned(32) | Type::Bits(32) => evaluate_as(operation, U32, operands),
+        Type::Signed(64) => evaluate_as(operation, Type::Signed(64), operands),
+        Type::Signed(32) => evaluate_as(operation, Type::Signed(32), operands),
+        Type::Float(64) => evaluate_as(operation, Type::Float(64), operands),
+        Type::Float(_) => evaluate_as(operation, Type::Float(32), operands),
+        _ => evaluate_narrow(operation, ty, operands[0], operands[1], operands[2]),
+    }
+}
+
+#[inline(never)]
+fn evaluate_narrow(operation: Operation, ty: Type, a: u64, b: u64, c: u64) -> u64 {
+    evaluate_as(operation, ty, [a, b, c])
+}
+
+#[inline(always)]
+fn evaluate_as(operation: Operation, ty: Type, [a, b, c]: [u64; 3]) -> u64 {
+    match (operation, ty) {
+        (Operation::Move, _) => extend(ty, a),
+        (Operation::Select, _) => extend(ty, if c & 1 == 1 { a } else { b }),
         (_, Type::Float(32)) => {
             evaluate_f32(operation, [a, b, c].map(|bits| f32::from_bits(bits as u32)))
         }
         (_, Type::Float(_)) => evaluate_f64(operation, [a, b, c].map(f64::from_bits)),
         (Operation::ShiftLeft | Operation::ShiftRight, _) => {
-            shift(operation, ty, extend(ty, a), b as u32)
+            extend(ty, shift(operation, ty, extend(ty, a), b as u32))
         }
         _ => integer(operation, ty, extend(ty, a), extend(ty, b)),
-    };
-    extend(operation.result_type(ty), result)
+    }
 }
 
 /// 1 if `order` is in the set `outcomes` of an [`Operation::Compare`], and else 0.
-pub(super) fn outcome_is_among(outcomes: u8, order: Option<Ordering>) -> u64 {
+#[inline]
+fn outcome_is_among(outcomes: u8, order: Option<Ordering>) -> u64 {
     let outcome = match order {
         Some(Ordering::Less) => LESS,
         Some(Ordering::Equal) => EQUAL,
@@ -50,6 +69,7 @@ pub(super) fn outcome_is_among(outcomes: u8, order: Option<Ordering>) -> u64 {
 }
 
 /// A shift by the width or more moves every bit out.
+#[inline(always)]
 fn shift(operation: Operation, ty: Type, a: u64, amount: u32) -> u64 {
     match (operation, ty) {
         (Operation::ShiftLeft, _) => a.unbounded_shl(amount),
@@ -58,8 +78,8 @@ fn shift(operation: Operation, ty: Type, a: u64, amount: u32) -> u64 {
     }
 }
 
-/// An operation on integers that have been extended to 64 bits. The caller cuts the result to size.
-#[inline]
+/// An operation on integers that have been extended to 64 bits.
+#[inline(always)]
 fn integer(operation: Operation, ty: Type, a: u64, b: u64) -> u64 {
     let signed = matches!(ty, Type::Signed(_));
     let wide = |word: u64| {
@@ -70,7 +90,7 @@ fn integer(operation: Operation, ty: Type, a: u64, b: u64) -> u64 {
         }
     };
     let unused_bits = 64 - u32::from(ty.bits());
-    match operation {
+    let result = match operation {
         Operation::Add => a.wrapping_add(b),
         Operation::Subtract => a.wrapping_sub(b),
         Operation::Multiply => a.wrapping_mul(b),
@@ -89,17 +109,38 @@ fn integer(operation: Operation, ty: Type, a: u64, b: u64) -> u64 {
         Operation::And => a & b,
         Operation::Or => a | b,
         Operation::Xor => a ^ b,
-        Operation::LeadingZeros => (a << unused_bits)
-            .leading_zeros()
-            .min(ty.bits().into())
-            .into(),
-        Operation::CountOnes => (a << unused_bits).count_ones().into(),
         Operation::ReverseBits => a.reverse_bits() >> unused_bits,
-        Operation::Compare(outcomes) => outcome_is_among(outcomes, Some(wide(a).cmp(&wide(b)))),
-        Operation::Convert(Type::Float(32)) => (wide(a) as f32).to_bits().into(),
-        Operation::Convert(Type::Float(_)) => (wide(a) as f64).to_bits(),
-        Operation::Convert(_) => a,
+        // The results of these have other types.
+        Operation::LeadingZeros => {
+            return (a << unused_bits)
+                .leading_zeros()
+                .min(ty.bits().into())
+                .into();
+        }
+        Operation::CountOnes => return (a << unused_bits).count_ones().into(),
+        Operation::Compare(outcomes) => {
+            let order = if signed {
+                (a as i64).cmp(&(b as i64))
+            } else {
+                a.cmp(&b)
+            };
+            return outcome_is_among(outcomes, Some(order));
+        }
+        Operation::Convert(to) => return convert_integer(a, signed, to),
         _ => unreachable!("the decoder gives {operation:?} no integers"),
+    };
+    extend(ty, result)
+}
+
+/// Converts an integer that has been extended to 64 bits.
+#[inline]
+fn convert_integer(word: u64, signed: bool, to: Type) -> u64 {
+    match (to, signed) {
+        (Type::Float(32), true) => (word as i64 as f32).to_bits().into(),
+        (Type::Float(32), false) => (word as f32).to_bits().into(),
+        (Type::Float(_), true) => (word as i64 as f64).to_bits(),
+        (Type::Float(_), false) => (word as f64).to_bits(),
+        _ => extend(to, word),
     }
 }
 
@@ -130,6 +171,7 @@ pub(super) fn elementary(function: Elementary, x: f64) -> f64 {
 /// Defines the same floating-point operations for one precision.
 macro_rules! floating_point {
     ($name:ident, $float:ty, $maths:ident) => {
+        #[inline(always)]
         fn $name(operation: Operation, [a, b, c]: [$float; 3]) -> u64 {
             let result = match operation {
                 Operation::Add => a + b,
@@ -154,7 +196,7 @@ macro_rules! floating_point {
                 Operation::Compare(outcomes) => {
                     return outcome_is_among(outcomes, a.partial_cmp(&b))
                 }
-                Operation::Convert(to) => return convert(a.into(), to),
+                Operation::Convert(to) => return extend(to, convert(a.into(), to)),
                 _ => unreachable!("the decoder gives {operation:?} no floats"),
             };
             result.to_bits().into()
