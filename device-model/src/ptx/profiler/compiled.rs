@@ -16,19 +16,28 @@ pub(super) struct CompiledProgram<'a> {
 }
 
 impl CompiledProgram<'_> {
+    #[inline(always)]
     pub(super) fn function(&mut self, step: PathStep) -> &CompiledFunction {
-        let (program, functions) = (self.program, &mut self.functions.0);
         let variant = step.position().variant;
-        if functions.len() <= variant {
-            functions.resize_with(variant + 1, || None);
+        if !matches!(self.functions.0.get(variant), Some(Some(_))) {
+            self.compile(variant);
         }
-        functions[variant].get_or_insert_with(|| {
-            let name = &program.image.functions()[variant / LaneMode::COUNT].name;
-            let is_runtime = program.abi.is_runtime(name);
-            Box::new(CompiledFunction::new(program.code(variant), is_runtime))
-        })
+        (self.functions.0[variant].as_ref()).expect("the function has been compiled")
     }
 
+    #[cold]
+    fn compile(&mut self, variant: usize) {
+        let (program, functions) = (self.program, &mut self.functions.0);
+        functions.resize_with(functions.len().max(variant + 1), || None);
+        let name = &program.image.functions()[variant / LaneMode::COUNT].name;
+        let is_runtime = program.abi.is_runtime(name);
+        functions[variant] = Some(Box::new(CompiledFunction::new(
+            program.code(variant),
+            is_runtime,
+        )));
+    }
+
+    #[inline(always)]
     pub(super) fn block(&mut self, step: PathStep) -> &CompiledBlock {
         &self.function(step).blocks[step.position().block as usize]
     }

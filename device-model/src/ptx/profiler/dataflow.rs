@@ -67,6 +67,7 @@ pub(super) struct Dataflow {
 
 impl Dataflow {
     /// Goes on in the function whose frame has `extent` words from `frame` on.
+    #[inline]
     pub(super) fn enter(&mut self, frame: usize, extent: usize) {
         self.frame = frame;
         if self.values.len() < frame + extent {
@@ -115,6 +116,7 @@ impl Dataflow {
         start
     }
 
+    #[inline]
     pub(super) fn write(&mut self, to: Option<Register>, ready: Ready) {
         if let Some(register) = to {
             let index = self.index(register);
@@ -128,11 +130,13 @@ impl Dataflow {
     }
 
     /// Keeps later instructions from starting before any earlier one.
+    #[inline]
     pub(super) fn fence(&mut self) {
         self.fence = self.latest;
     }
 
     /// A fence that takes the time of a branch on `predicate`.
+    #[inline]
     pub(super) fn branch(&mut self, predicate: Option<Register>) {
         self.start(&[predicate]);
         self.latest = self.after(self.latest, Delay::Branch, 1);
@@ -151,6 +155,7 @@ impl Dataflow {
     }
 
     /// The nominal cycles for which the warp has waited so far.
+    #[inline]
     pub(super) fn cycles(&self) -> u64 {
         self.latest.cycles + u64::from(self.latest.wait) * NOMINAL_WAIT
     }

@@ -27,35 +27,37 @@ fn middle(bucket: usize) -> f32 {
     f32::from_bits(YOUNGEST.to_bits() + fraction)
 }
 
-#[derive(Clone, Default)]
+/// The buckets up to the one of the highest age.
+const BUCKETS: usize = 4 * Age::BITS as usize + 1;
+
+#[derive(Clone)]
 pub(super) struct Histogram {
     first: f64,
-    again: Vec<f64>,
+    again: [f64; BUCKETS],
+}
+
+impl Default for Histogram {
+    fn default() -> Self {
+        Self {
+            first: 0.0,
+            again: [0.0; BUCKETS],
+        }
+    }
 }
 
 impl Histogram {
     #[inline(always)]
     pub(super) fn add(&mut self, age: Age, count: f64) {
-        if age == NEVER {
-            self.first += count;
-            return;
-        }
-        let bucket = bucket(age);
-        match self.again.get_mut(bucket) {
-            Some(total) => *total += count,
-            None => self.open_bucket(bucket, count),
+        match age {
+            NEVER => self.first += count,
+            _ => self.again[bucket(age)] += count,
         }
     }
 
-    #[cold]
-    fn open_bucket(&mut self, bucket: usize, count: f64) {
-        self.again.resize(bucket, 0.0);
-        self.again.push(count);
-    }
-
-    /// The touches that are first ones, or in `bucket` or a later one.
-    fn at_least(&self, bucket: usize) -> f64 {
-        self.first + self.again.iter().skip(bucket).sum::<f64>()
+    /// The buckets up to the last that is not empty.
+    fn filled(&self) -> &[f64] {
+        let last = self.again.iter().rposition(|&count| count != 0.0);
+        &self.again[..last.map_or(0, |last| last + 1)]
     }
 
     /// The touches of `self` that stay misses among neighbours, at each size of cache.
@@ -64,18 +66,21 @@ impl Histogram {
     /// cache and if all shared one. The first team misses as if it were alone, and the others share
     /// the rest of the misses.
     pub(super) fn among_neighbours(&self, alone: &Self, together: &Self, teams: f64) -> Self {
+        let histograms = [self, alone, together].map(|it| (it.first, it.filled()));
         let missing = |bucket: usize| {
-            let (alone, together) = (alone.at_least(bucket), together.at_least(bucket));
+            // The touches that are first ones, or in `bucket` or a later one.
+            let [own, alone, together] =
+                histograms.map(|(first, again)| first + again.iter().skip(bucket).sum::<f64>());
             let mut share = 1.0;
             if alone > 0.0 && teams > 1.0 {
                 share = ((together * teams - alone) / ((teams - 1.0) * alone)).clamp(0.0, 1.0);
             }
-            share * self.at_least(bucket)
+            share * own
         };
-        let buckets = self.again.len().max(together.again.len());
+        let buckets = self.filled().len().max(together.filled().len());
         let mut result = Self {
             first: missing(buckets),
-            again: vec![0.0; buckets],
+            ..Self::default()
         };
         let mut older = result.first;
         for bucket in (0..buckets).rev() {
@@ -88,7 +93,7 @@ impl Histogram {
     pub(super) fn reuse(&self) -> Reuse {
         /// A bucket with less than this share of the touches is only the error of a subtraction.
         const NEGLIGIBLE: f64 = 1e-9;
-        let least = NEGLIGIBLE * self.at_least(0);
+        let least = NEGLIGIBLE * (self.first + self.filled().iter().sum::<f64>());
         let filled = self
             .again
             .iter()

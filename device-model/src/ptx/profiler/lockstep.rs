@@ -15,6 +15,8 @@ use crate::ptx::warp::{LANES, lanes_in};
 pub(super) struct Issue {
     pub(super) step: PathStep,
     pub(super) lanes: u32,
+    /// The block's PTX instructions.
+    pub(super) length: u32,
 }
 
 /// All that a warp issued.
@@ -38,9 +40,37 @@ impl WarpStream {
         let mut stream = Self::default();
         for (index, segment) in segments.iter().enumerate() {
             let ends_early = is_cut && index + 1 == segments.len();
-            stream.merge_segment(&segment.paths, ends_early, program);
+            match &segment.paths[..] {
+                [path] => stream.copy_path(path, program),
+                paths => stream.merge_segment(paths, ends_early, program),
+            }
         }
         stream
+    }
+
+    /// Adds the path of a first lane that runs alone.
+    fn copy_path(&mut self, mut path: &[u64], program: &mut CompiledProgram) {
+        self.issues.reserve(path.len());
+        self.addresses.reserve(path.len());
+        while let [word, rest @ ..] = path {
+            let own;
+            (own, path) = rest.split_at(self.push_issue(PathStep(*word), 1, program));
+            // A block has too few addresses to repay a call of `memcpy`.
+            own.iter().for_each(|&address| self.addresses.push(address));
+        }
+    }
+
+    /// Adds an issue, and returns how many addresses each of its lanes has.
+    #[inline(always)]
+    fn push_issue(&mut self, step: PathStep, lanes: u32, program: &mut CompiledProgram) -> usize {
+        let block = program.block(step);
+        let length = block.length;
+        self.issues.push(Issue {
+            step,
+            lanes,
+            length,
+        });
+        block.addresses
     }
 
     fn merge_segment(
@@ -109,8 +139,7 @@ impl WarpStream {
         rests: &mut [&[u64]; LANES],
         program: &mut CompiledProgram,
     ) {
-        let addresses = program.block(step).addresses;
-        self.issues.push(Issue { step, lanes });
+        let addresses = self.push_issue(step, lanes, program);
         let (start, width) = (self.addresses.len(), lanes.count_ones() as usize);
         self.addresses.resize(start + addresses * width, 0);
         for (column, lane) in lanes_in(lanes).enumerate() {

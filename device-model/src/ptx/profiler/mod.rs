@@ -9,7 +9,7 @@
 //! | [`machine_code`], [`control_flow`], [`compiled`] | Allow for what the driver makes of PTX |
 //! | [`study`], [`totals`] | Walk the stream, and add up its counts |
 //! | [`dataflow`], [`request`], [`spaces`] | Find its waits, and what each access touches |
-//! | [`arrays`], [`reuse`], [`histogram`] | Find the arrays, and how soon their data is used again |
+//! | [`arrays`], [`touches`], [`reuse`], [`histogram`] | Find the arrays, and how soon their data is used again |
 //! | [`scatter`] | Finds how short the runs of adjacent lines are |
 //! | [`atomics`] | Finds the busiest address |
 //! | [`scale_up`] | Scales the sample up to the launch |
@@ -35,6 +35,7 @@ mod scatter;
 mod spaces;
 mod study;
 mod totals;
+mod touches;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

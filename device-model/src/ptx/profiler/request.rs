@@ -1,4 +1,6 @@
 //! What one access of a warp asks of the memory system, given the address of each of its lanes.
+//!
+//! All here is inlined, so that the copy for a single lane has no loops left.
 
 use std::borrow::Cow;
 
@@ -16,56 +18,60 @@ pub(super) const PREFETCH_REACH: u64 = 128;
 /// The addresses of one access, in ascending order.
 pub(super) struct Footprint<'a> {
     sorted: Cow<'a, [u64]>,
-    lanes: usize,
     /// The bytes of each lane, which never cross a sector.
     size: u64,
 }
 
 impl<'a> Footprint<'a> {
     /// `addresses` has those of 1 to 32 lanes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(addresses: &'a [u64], size: u64) -> Self {
-        let mut sorted = Cow::Borrowed(addresses);
-        if !addresses.is_sorted() {
-            sorted.to_mut().sort_unstable();
-        }
-        Self {
-            sorted,
-            lanes: addresses.len(),
-            size,
-        }
+        let sorted = if addresses.is_sorted() {
+            Cow::Borrowed(addresses)
+        } else {
+            let mut sorted = addresses.to_vec();
+            sorted.sort_unstable();
+            Cow::Owned(sorted)
+        };
+        Self { sorted, size }
     }
 
+    #[inline(always)]
     pub(super) fn addresses(&self) -> &[u64] {
         &self.sorted
     }
 
+    #[inline(always)]
     pub(super) fn start(&self) -> u64 {
         self.sorted[0]
     }
 
+    #[inline(always)]
     pub(super) fn end(&self) -> u64 {
-        self.sorted[self.lanes - 1].saturating_add(self.size)
+        self.sorted[self.sorted.len() - 1].saturating_add(self.size)
     }
 
     /// The addresses, grouped by the aligned `unit` of bytes in which they lie.
+    #[inline(always)]
     pub(super) fn by_unit(&self, unit: u64) -> impl Iterator<Item = &[u64]> {
         self.addresses().chunk_by(move |a, b| a ^ b < unit)
     }
 
     /// How many aligned units of so many bytes the addresses lie in.
-    #[inline]
+    #[inline(always)]
     fn units(&self, unit: u64) -> u64 {
         let steps = self.sorted.iter().zip(&self.sorted[1..]);
         1 + steps.filter(|&(a, b)| a ^ b >= unit).count() as u64
     }
 
     /// Whether the lanes leave gaps, so that a vector unit must gather or scatter.
+    #[inline(always)]
     pub(super) fn has_gaps(&self) -> bool {
-        self.units(BURST) > (self.lanes as u64 * self.size).div_ceil(BURST) + 1
+        self.units(BURST) > (self.sorted.len() as u64 * self.size).div_ceil(BURST) + 1
     }
 
     /// Each line that is touched, with a bit for each of its sectors that is.
+    #[inline(always)]
     pub(super) fn lines(&self) -> impl Iterator<Item = (u64, u8)> {
         self.by_unit(LINE).map(|addresses| {
             let bits = addresses
@@ -76,8 +82,9 @@ impl<'a> Footprint<'a> {
     }
 
     /// The different words in the busiest bank.
+    #[inline(always)]
     pub(super) fn conflicts(&self) -> f64 {
-        if self.lanes == 1 {
+        if self.sorted.len() == 1 {
             return 1.0;
         }
         let mut words = [0_u32; BANKS];
@@ -88,16 +95,19 @@ impl<'a> Footprint<'a> {
     }
 
     /// The passes that return a word to each lane, even if all lanes want the same.
+    #[inline(always)]
     pub(super) fn deliveries(&self) -> f64 {
-        (self.lanes as u64 * self.size).div_ceil(BANKS as u64 * WORD) as f64
+        (self.sorted.len() as u64 * self.size).div_ceil(BANKS as u64 * WORD) as f64
     }
 
     /// The passes through the banks.
+    #[inline(always)]
     pub(super) fn bank_passes(&self) -> f64 {
         self.conflicts().max(self.deliveries())
     }
 
     /// The sectors that the lanes touch, but do not cover.
+    #[inline(always)]
     fn partial_sectors(&self) -> f64 {
         let covered =
             |addresses: &[u64]| addresses.chunk_by(|a, b| a == b).count() as u64 * self.size;
@@ -107,14 +117,15 @@ impl<'a> Footprint<'a> {
     }
 
     /// The counts of this access, if it is to global memory.
+    #[inline(always)]
     pub(super) fn in_global_memory(&self, is_store: bool) -> Accesses {
         /// The lines whose tags L1 looks up in one pass.
         const TAGS: f64 = 4.0;
         let (sectors, bursts, lines) = (self.units(SECTOR), self.units(BURST), self.units(LINE));
         let (sectors, bursts, lines) = (sectors as f64, bursts as f64, lines as f64);
-        let bytes = self.lanes as u64 * self.size;
+        let bytes = self.sorted.len() as u64 * self.size;
         // What a dense warp leaves of its first and last sector is its neighbours', and no waste.
-        let is_dense = self.lanes == LANES && self.end() - self.start() == bytes;
+        let is_dense = self.sorted.len() == LANES && self.end() - self.start() == bytes;
         let moved = sectors * SECTOR as f64;
         Accesses {
             passes: self.bank_passes().max((lines + TAGS - 1.0) / TAGS),
@@ -139,6 +150,7 @@ impl<'a> Footprint<'a> {
 }
 
 /// The distance from each of `addresses` to the next, if most lanes agree on one.
+#[inline(always)]
 pub(super) fn lane_stride(addresses: &[u64]) -> Option<i64> {
     let mut strides = addresses
         .windows(2)

@@ -8,8 +8,9 @@ use micsim_sim_core::profile::{ArrayUse, NOMINAL_WAIT, SharedReuse};
 use super::histogram::{Age, Histogram, NEVER};
 use super::machine_code::RequestKind;
 use super::scatter::{LastLine, Runs, scatter};
-use super::study::{TeamStudy, Touch};
+use super::study::TeamStudy;
 use super::totals::SiteTable;
+use super::touches::{Touch, Touches};
 
 /// What the reuse of a sampled team is scaled by.
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ const MEASURES: usize = Measure::StoredBursts as usize + 1;
 
 impl LineState {
     /// Applies `touch`, and passes each age that it has to `count`. Returns what a load waits for.
+    #[inline(always)]
     fn apply(&mut self, touch: &Touch, mut count: impl FnMut(Measure, Age)) -> Wait {
         let (mut oldest, mut is_shared) = ([0; 2], false);
         count(Measure::Lines, self.line.touch(touch));
@@ -153,29 +155,19 @@ impl ArrayReuse {
 struct Wait {
     /// The age of the oldest sector, and that of the oldest burst.
     ages: [Age; 2],
-    array: Option<usize>,
+    array: Option<u32>,
     /// Whether another warp of the team is fetching some of the data.
     is_shared: bool,
 }
 
 /// The reuse of each of `arrays` arrays, which are numbered from the smallest to the largest.
 pub(super) fn measure(
-    studies: &mut [TeamStudy],
+    touches: Touches,
+    studies: &[TeamStudy],
     roles: &[TeamRole],
     array_of: &SiteTable<Option<usize>>,
     arrays: usize,
 ) -> Vec<ArrayReuse> {
-    let mut touches: Vec<Touch> =
-        Vec::with_capacity(studies.iter().map(|team| team.touches.len()).sum());
-    for study in studies.iter_mut() {
-        touches.extend(std::mem::take(&mut study.touches));
-    }
-    // Lines repeat often, and the touches of one are mostly in order, so two sorts are faster than one.
-    touches.sort_by_key(|touch| touch.line);
-    for of_line in touches.chunk_by_mut(|a, b| a.line == b.line) {
-        of_line.sort_by_key(|touch| touch.time);
-    }
-
     let mut reuse = vec![ArrayReuse::default(); arrays];
     let mut waits = Vec::from_iter(
         studies
@@ -185,7 +177,7 @@ pub(super) fn measure(
     let mut of_teams = vec![LineState::default(); studies.len()];
     let mut last_of_teams = vec![LastLine::default(); studies.len()];
     let mut last_of_cluster = LastLine::default();
-    for of_line in touches.chunk_by(|a, b| a.line == b.line) {
+    touches.for_each_line(|line, of_line| {
         let mut of_cluster = LineState::default();
         let is_in_cluster = of_line
             .iter()
@@ -200,7 +192,9 @@ pub(super) fn measure(
                 array.distant_lines += 1.0;
                 array.common_lines += f64::from(u8::from(is_in_cluster));
             }
-            array.runs_alone.add(touch, &mut last_of_teams[team]);
+            array
+                .runs_alone
+                .add(line, touch.time, &mut last_of_teams[team]);
             let Wait {
                 ages, is_shared, ..
             } = of_teams[team].apply(touch, |measure, age| {
@@ -210,7 +204,9 @@ pub(super) fn measure(
                 }
             });
             if role.in_cluster {
-                array.runs_together.add(touch, &mut last_of_cluster);
+                array
+                    .runs_together
+                    .add(line, touch.time, &mut last_of_cluster);
                 of_cluster.apply(touch, |measure, age| {
                     array.together[measure as usize].add(age, weight)
                 });
@@ -218,21 +214,27 @@ pub(super) fn measure(
             if touch.kind == RequestKind::Load {
                 let wait = &mut waits[team][touch.wait as usize];
                 // Of two arrays that are new to a team, the larger is less likely to be in a cache.
-                if (ages[1], ages[0], Some(index)) > (wait.ages[1], wait.ages[0], wait.array) {
-                    wait.array = Some(index);
+                if (ages[1], ages[0], Some(index as u32)) > (wait.ages[1], wait.ages[0], wait.array)
+                {
+                    wait.array = Some(index as u32);
                 }
                 wait.is_shared |= is_shared;
                 wait.ages = [0, 1].map(|unit| wait.ages[unit].max(ages[unit]));
             }
         }
         for touch in of_line {
-            of_teams[touch.team as usize] = LineState::default();
+            let of_team = &mut of_teams[touch.team as usize];
+            if of_team.line.time.is_some() {
+                *of_team = LineState::default();
+            }
         }
-    }
+    });
 
     for ((waits, study), role) in waits.iter().zip(studies).zip(roles) {
         for (wait, &weight) in waits.iter().zip(&study.waits) {
-            let Some(index) = wait.array else { continue };
+            let Some(index) = wait.array.map(|it| it as usize) else {
+                continue;
+            };
             if wait.is_shared {
                 reuse[index].shared_waits += f64::from(weight) * role.weight;
             }

@@ -181,6 +181,16 @@ impl Sampler {
         self.sample.iter().map(|team| team.effort).sum()
     }
 
+    /// The length of the paths of each warp's first lane. A warp of one lane has fewer accesses than that.
+    pub(super) fn words_of_first_lanes(&self) -> usize {
+        let warps = self.sample.iter().flat_map(|team| &team.warps);
+        let segments = warps.flat_map(|warp| &warp.head);
+        segments
+            .filter_map(|it| it.paths.first())
+            .map(Vec::len)
+            .sum()
+    }
+
     /// Chooses the cluster, on the assumption that all teams are as long as the first.
     fn plan_cluster(&mut self, first: &TeamCounts) {
         /// A cluster has about this many warps, or more if they can be afforded.

@@ -14,6 +14,7 @@ use super::sampler::{SampledTeam, Sampler, stratum_of};
 use super::spaces::Spaces;
 use super::study::TeamStudy;
 use super::totals::Totals;
+use super::touches::Touches;
 
 /// The registers that a lane needs besides those of the user's values, and the most that it gets.
 const FURTHER_REGISTERS: u32 = 8;
@@ -63,6 +64,7 @@ pub(super) fn profile(
     let sample = &sampler.sample;
     let mut totals = Totals::default();
     let (mut roles, mut places, mut studies) = (Vec::new(), Vec::new(), Vec::new());
+    let mut touches = Touches::expecting(sampler.words_of_first_lanes());
     for ((index, team), share) in (0..).zip(sample).zip(represented(sampler)) {
         let (weight, in_cluster) = (share.issues / team.issues.max(1) as f64, team.in_cluster);
         roles.push(TeamRole { weight, in_cluster });
@@ -71,18 +73,13 @@ pub(super) fn profile(
             teams: share.teams,
             in_cluster,
         });
-        studies.push(TeamStudy::of(
-            team,
-            index,
-            weight,
-            program,
-            spaces,
-            &mut totals,
-        ));
+        let mut study = TeamStudy::of(team, index, weight, program, spaces, &mut totals, touches);
+        touches = std::mem::take(&mut study.touches);
+        studies.push(study);
     }
 
     let (found, array_of) = arrays::find(&studies, &places, spaces);
-    let histograms = reuse::measure(&mut studies, &roles, &array_of, found.len());
+    let histograms = reuse::measure(touches, &studies, &roles, &array_of, found.len());
     let shared_waits: f64 = histograms.iter().map(|array| array.shared_waits).sum();
     let (mut arrays, mut touched) = (Vec::new(), Vec::new());
     for (index, (array, histograms)) in found.iter().zip(histograms).enumerate() {

@@ -5,8 +5,6 @@
 
 use micsim_sim_core::profile::{NOMINAL_WAIT, Scatter};
 
-use super::study::Touch;
-
 /// Adjacent lines are in one run if they are first touched within this many nominal cycles.
 const SAME_TIME: u64 = 2 * NOMINAL_WAIT;
 
@@ -22,16 +20,17 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// Counts the line of `touch`, unless it is the `last`.
-    pub(super) fn add(&mut self, touch: &Touch, last: &mut LastLine) {
+    /// Counts the `line` that is touched at `time`, unless it is the `last`.
+    #[inline]
+    pub(super) fn add(&mut self, line: u64, time: u32, last: &mut LastLine) {
         let continues_run = match last.0 {
-            Some((line, _)) if line == touch.line => return,
-            Some((line, time)) => {
-                line + 1 == touch.line && u64::from(time.abs_diff(touch.time)) <= SAME_TIME
+            Some((before, _)) if before == line => return,
+            Some((before, then)) => {
+                before + 1 == line && u64::from(then.abs_diff(time)) <= SAME_TIME
             }
             None => false,
         };
-        last.0 = Some((touch.line, touch.time));
+        last.0 = Some((line, time));
         self.lines += 1.0;
         self.runs += f64::from(u8::from(!continues_run));
     }

@@ -96,6 +96,7 @@ impl<'a> Spaces<'a> {
         self.memory.serial_at(DeviceAddr::new(extent.start))
     }
 
+    #[inline]
     pub(super) fn of(&self, address: u64) -> Space {
         if address.wrapping_sub(LOCAL_WINDOW) < LOCAL as u64 {
             return Space::Local;

@@ -21,6 +21,7 @@ impl<T> Default for SiteTable<T> {
 }
 
 impl<T: Default> SiteTable<T> {
+    #[inline]
     pub(super) fn at(&mut self, site: Site) -> &mut T {
         if self.0.len() <= site.index() {
             self.0.resize_with(site.index() + 1, T::default);
@@ -60,6 +61,7 @@ pub(super) struct SiteCounts {
 
 impl SiteCounts {
     /// Counts `weight` requests to an array.
+    #[inline(always)]
     pub(super) fn add_request(
         &mut self,
         counts: Accesses,
@@ -104,6 +106,7 @@ pub(super) struct Totals {
 
 impl Totals {
     /// Counts `weight` runs of a block, in which `lanes` lanes work. Returns the instructions of one.
+    #[inline]
     pub(super) fn add_block(
         &mut self,
         block: &CompiledBlock,

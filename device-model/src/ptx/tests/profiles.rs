@@ -99,6 +99,14 @@ fn an_access_takes_the_sectors_and_passes_of_its_stride() {
 }
 
 #[test]
+fn each_access_of_a_single_lane_has_its_own_address() {
+    let body = "mad.wide.u32 %R0,%r9,8,%data; ld.u64 %R1,[%R0]; ld.u64 %R2,[%data+4096]; st.u64 [%R0+8192],%R1;";
+    let arrays = profile(1, 1, 2048, &repeat("100", body)).arrays;
+    let extents = Vec::from_iter(arrays.iter().map(|array| array.extent));
+    assert_eq!(extents, [8.0, 800.0, 800.0]);
+}
+
+#[test]
 fn adjacent_loads_from_shared_memory_become_one() {
     // Each lane loads four adjacent words, from `stride` bytes times its number on.
     for (stride, passes) in [(0, 2.0), (16, 4.0), (32, 8.0), (4, 4.0)] {

@@ -103,6 +103,8 @@ pub(super) enum Ending {
 
 pub(super) struct CompiledBlock {
     pub(super) steps: Vec<Step>,
+    /// The PTX instructions from which the block was made.
+    pub(super) length: u32,
     /// The block's instructions, indexed by [`Unit`].
     pub(super) instructions: [f32; Unit::COUNT],
     /// The block's divisions, square roots and approximated functions.
@@ -241,6 +243,7 @@ struct BlockCompiler<'a> {
 impl BlockCompiler<'_> {
     fn compile(&self, block: &BasicBlock, meeting: Option<BlockId>) -> CompiledBlock {
         let mut compiled = CompiledBlock {
+            length: block.cost.instructions() as u32,
             steps: Vec::new(),
             instructions: [0.0; Unit::COUNT],
             slow_operations: 0.0,

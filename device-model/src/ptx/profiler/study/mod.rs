@@ -11,35 +11,17 @@ use std::collections::BTreeSet;
 
 use super::atomics::AtomicTurns;
 use super::compiled::CompiledProgram;
-use super::machine_code::RequestKind;
 use super::sampler::SampledTeam;
 use super::spaces::{Extent, Spaces};
 use super::totals::{SiteTable, Totals};
-use crate::ptx::sites::Site;
+use super::touches::Touches;
 use warp_walk::WarpWalk;
-
-/// One access of a warp to one line of an array.
-#[derive(Clone, Copy)]
-pub(super) struct Touch {
-    pub(super) line: u64,
-    /// The nominal cycles since the team started.
-    pub(super) time: u32,
-    /// The team's index in the sample.
-    pub(super) team: u32,
-    pub(super) site: Site,
-    /// For a load, the index of its wait in [`TeamStudy::waits`].
-    pub(super) wait: u32,
-    /// How many touches of the team this one stands for.
-    pub(super) weight: f32,
-    /// A bit for each sector of the line that is touched.
-    pub(super) sectors: u8,
-    pub(super) kind: RequestKind,
-}
 
 /// What is left to find out about one team.
 #[derive(Default)]
 pub(super) struct TeamStudy {
-    pub(super) touches: Vec<Touch>,
+    /// The touches of this team, after those of the teams before it. The next team's study takes them over.
+    pub(super) touches: Touches,
     /// How many waits of the team each wait stands for.
     pub(super) waits: Vec<f32>,
     /// What each site touches. For a cut warp, this includes where the warp was heading.
@@ -56,7 +38,8 @@ pub(super) struct TeamStudy {
 type Phases = Vec<(u64, usize)>;
 
 impl TeamStudy {
-    /// Studies `team`, which is number `index` in the sample and stands for `weight` teams.
+    /// Studies `team`, which is number `index` in the sample and stands for `weight` teams. `touches` are
+    /// those of the teams before it.
     pub(super) fn of(
         team: &SampledTeam,
         index: u32,
@@ -64,8 +47,13 @@ impl TeamStudy {
         program: &mut CompiledProgram,
         spaces: &Spaces,
         totals: &mut Totals,
+        touches: Touches,
     ) -> Self {
-        let mut study = Self::default();
+        let first_touch = touches.len();
+        let mut study = Self {
+            touches,
+            ..Self::default()
+        };
         let mut cached_sectors = BTreeSet::new();
         let mut phases = Vec::new();
         let mut longest_unseen: f64 = 0.0;
@@ -83,12 +71,12 @@ impl TeamStudy {
             longest_unseen = longest_unseen.max(unseen_cycles);
             phases.push(walk.phases);
         }
-        study.span = study.align_at_barriers(&phases) as f64 + longest_unseen;
+        study.span = study.align_at_barriers(&phases, first_touch) as f64 + longest_unseen;
         study
     }
 
     /// Delays each warp's touches by the time that it waits at barriers. Returns when the team ends.
-    fn align_at_barriers(&mut self, warps: &[Phases]) -> u64 {
+    fn align_at_barriers(&mut self, warps: &[Phases], first_touch: usize) -> u64 {
         let start_of =
             |warp: &Phases, phase: usize| phase.checked_sub(1).map_or(0, |last| warp[last].0);
         let mut starts = vec![0];
@@ -99,11 +87,11 @@ impl TeamStudy {
                 .max();
             starts.push(starts[phase] + longest.unwrap_or(0));
         }
-        let mut done = 0;
+        let mut done = first_touch;
         for warp in warps {
             for (phase, &(_, touches)) in warp.iter().enumerate() {
                 let delay = (starts[phase] - start_of(warp, phase)) as u32;
-                for touch in &mut self.touches[done..touches] {
+                for touch in self.touches.among(done..touches) {
                     touch.time = touch.time.saturating_add(delay);
                 }
                 done = touches;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use micsim_sim_core::profile::{BURST, SECTOR};
 
 use super::in_core::InCoreAccesses;
-use super::{Phases, TeamStudy, Touch};
+use super::{Phases, TeamStudy};
 use crate::ptx::profiler::compiled::CompiledProgram;
 use crate::ptx::profiler::dataflow::{Dataflow, Ready};
 use crate::ptx::profiler::lockstep::{Issue, WarpStream};
@@ -19,6 +19,7 @@ use crate::ptx::profiler::request::{Footprint, PREFETCH_REACH, lane_stride};
 use crate::ptx::profiler::sampler::{EFFORT_PER_ISSUE, SampledWarp};
 use crate::ptx::profiler::spaces::{Extent, Space, Spaces};
 use crate::ptx::profiler::totals::{SiteTable, Totals};
+use crate::ptx::profiler::touches::Touch;
 use crate::ptx::sites::Site;
 
 /// The nominal cycles for each further line of a request. A request for many lines queues behind
@@ -95,7 +96,7 @@ impl<'a> WarpWalk<'a> {
     /// Counts the whole warp. Returns the nominal cycles of the part that was not seen.
     pub(super) fn run(&mut self, warp: &SampledWarp, program: &mut CompiledProgram) -> f64 {
         let stream = WarpStream::merge(&warp.head, warp.is_cut(), program);
-        let (steady_start, steady_share) = steady_part(&stream.issues, program);
+        let (steady_start, steady_share) = steady_part(&stream.issues);
         let further = warp.unseen_per_seen() / steady_share;
         let (start, steady) = stream.issues.split_at(steady_start);
         let mut addresses = &stream.addresses[..];
@@ -156,9 +157,10 @@ impl<'a> WarpWalk<'a> {
                         let start = self.flow.start(&step.from);
                         self.flow.after(start, delay, steps)
                     }
-                    Effect::Access(request) => {
-                        self.access(step, request, &own[request.address * lanes..][..working])
-                    }
+                    Effect::Access(request) => match own[request.address * lanes..][..working] {
+                        [address] => self.access_of_one_lane(step, request, address),
+                        ref addresses => self.access_of_lanes(step, request, addresses),
+                    },
                 };
                 self.flow.write(step.to, ready);
             }
@@ -208,7 +210,19 @@ impl<'a> WarpWalk<'a> {
         }
     }
 
+    /// A copy of [`access`](Self::access) that has no loops over lanes.
+    #[inline(never)]
+    fn access_of_one_lane(&mut self, step: &Step, request: Request, address: u64) -> Ready {
+        self.access(step, request, &[address])
+    }
+
+    #[inline(never)]
+    fn access_of_lanes(&mut self, step: &Step, request: Request, addresses: &[u64]) -> Ready {
+        self.access(step, request, addresses)
+    }
+
     /// Counts an access by the lanes whose `addresses` are given. Returns when its result is ready.
+    #[inline(always)]
     fn access(&mut self, step: &Step, request: Request, addresses: &[u64]) -> Ready {
         let mut start = self.flow.start(&step.from);
         let footprint = Footprint::new(addresses, request.size);
@@ -263,6 +277,7 @@ impl<'a> WarpWalk<'a> {
     }
 
     /// Keeps the touches of an access to an array, which starts at `start`.
+    #[inline(always)]
     fn touch_array(&mut self, footprint: &Footprint, request: Request, start: Ready) {
         let site = self.site_of(request);
         let wait = self.first_wait + start.wait;
@@ -273,18 +288,20 @@ impl<'a> WarpWalk<'a> {
         }
         let time = u32::try_from(self.cycles()).unwrap_or(u32::MAX);
         let earlier_touches = self.study.touches.len();
-        self.study
-            .touches
-            .extend(footprint.lines().map(|(line, sectors)| Touch {
+        for (line, sectors) in footprint.lines() {
+            self.study.touches.push(
                 line,
-                time,
-                team: self.team,
-                site,
-                wait,
-                weight: self.weight as f32,
-                sectors,
-                kind: request.kind,
-            }));
+                Touch {
+                    time,
+                    team: self.team,
+                    site,
+                    wait,
+                    weight: self.weight as f32,
+                    sectors,
+                    kind: request.kind,
+                },
+            );
+        }
 
         if footprint.has_gaps() {
             let lines = self.study.touches.len() - earlier_touches;
@@ -385,14 +402,8 @@ fn changed_share(issues: &[Issue], program: &mut CompiledProgram) -> f64 {
 
 /// The index of the issue with which the steady part starts, and that part's share of the PTX
 /// instructions. Vector code counts for more than scalar code, since the runtime's start is scalar.
-fn steady_part(issues: &[Issue], program: &CompiledProgram) -> (usize, f64) {
-    let length = |issue: &Issue| {
-        program
-            .program
-            .block(issue.step.position())
-            .cost
-            .instructions()
-    };
+fn steady_part(issues: &[Issue]) -> (usize, f64) {
+    let length = |issue: &Issue| u64::from(issue.length);
     let effort =
         |issue: &Issue| length(issue) * (EFFORT_PER_ISSUE + u64::from(issue.lanes.count_ones()));
     let mut left = issues.iter().map(effort).sum::<u64>() / 2;
