@@ -22,7 +22,7 @@ use std::array;
 pub const WINDOW_BYTES: u64 = 1 << 20;
 
 /// A longer range passes through the window in pieces of at most this size, so that both sides can copy at once.
-pub const PIECE_BYTES: u64 = WINDOW_BYTES / 4;
+pub const PIECE_BYTES: u64 = WINDOW_BYTES / 8;
 
 /// The symbols of the requests that the shim makes itself, and that forward no call.
 pub mod own_symbol {

@@ -285,7 +285,8 @@ impl<'a, 'w> Scheduler<'a, 'w> {
                 self.lanes_in_warp(warp)
             };
             self.warps[warp].restart(lanes);
-            self.simt.restart(warp, &mut self.simt_warps[warp]);
+            self.simt
+                .restart(warp, &mut self.simt_warps[warp], self.follows_team);
             self.warps[warp].lanes[0] = self.new_lane(warp, 0);
             if lanes > 1 {
                 self.renew_other_lanes(warp);

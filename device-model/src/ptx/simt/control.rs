@@ -12,7 +12,6 @@ use super::counting::Counts;
 use super::functions::Functions;
 use super::group::{GroupEnd, GroupRun, must_part};
 use super::own_streams::has_own_streams;
-use super::pace::QUANTUM;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
 use super::{Rounds, Simt, SimtExit, SimtState, SimtWarp};
@@ -277,8 +276,12 @@ impl<'a> Run<'a> {
         let limits = Limits {
             rank: call.ready.first_rank(),
             issues: match self.memory.accesses.observed {
-                Some(_) => QUANTUM.min(self.counts.issues + ISSUES_BETWEEN_BATCHES),
-                None => QUANTUM,
+                Some(_) => self
+                    .warp
+                    .pace
+                    .quantum()
+                    .min(self.counts.issues + ISSUES_BETWEEN_BATCHES),
+                None => self.warp.pace.quantum(),
             },
             synchronising: if self.reports_syncs {
                 0
@@ -306,7 +309,7 @@ impl<'a> Run<'a> {
     /// Ends the run at a back edge or a call, if the turn is over or the probe is due a batch.
     #[inline]
     fn ending_if_due(&self) -> Option<Ending> {
-        if self.counts.issues >= QUANTUM {
+        if self.counts.issues >= self.warp.pace.quantum() {
             return Some(Ending::TurnOver);
         }
         (self.memory.accesses.pending.len() >= BATCH).then_some(Ending::Exit(SimtExit::BatchFull))

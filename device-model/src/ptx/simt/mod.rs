@@ -282,15 +282,15 @@ impl Simt {
         result
     }
 
-    /// Prepares the `warp` number `index` for a new team.
+    /// Prepares the `warp` number `index` for a new team, which the profiler may sample.
     #[inline]
-    pub(super) fn restart(&mut self, index: usize, warp: &mut SimtWarp) {
+    pub(super) fn restart(&mut self, index: usize, warp: &mut SimtWarp, is_sampled: bool) {
         if !warp.calls.is_empty() {
             self.functions.recycle(warp.calls.drain(..));
             warp.instructions = LaneInstructions::default();
         }
         warp.is_parked = false;
         self.private[index].forget();
-        warp.pace = Pace::default();
+        warp.pace = Pace::new(is_sampled);
     }
 }

@@ -1,14 +1,15 @@
 //! Decides whether a warp is worth keeping on the SIMT engine, and when to try it there again.
 //!
-//! The decisions rest only on counts of the warp's own instructions, so they are the same on any
-//! host, with any probe, and whichever teams have run before. Costs are in the instructions that one
+//! The decisions rest only on counts of the warp's own instructions and on whether the profiler samples
+//! its team, so they are the same on any host and engine. Costs are in the instructions that one
 //! lane runs on the [JIT](crate::ptx::jit) in the same time.
 
 use super::counting::Counts;
 use crate::ptx::code::LaneMode;
 
-/// The instructions that a warp issues in one turn.
-pub(super) const QUANTUM: u64 = LaneMode::Independent.quantum();
+/// The instructions that a warp issues in the first turn of a stay, and in each later one.
+const FIRST_QUANTUM: u64 = LaneMode::Independent.quantum();
+const LATER_QUANTUM: u64 = 4 * FIRST_QUANTUM;
 
 /// What an instruction costs on the SIMT engine, however few lanes run it.
 const COST_OF_ISSUE: u64 = 3;
@@ -35,6 +36,8 @@ pub(super) struct Pace {
     ran: u32,
     turns: u32,
     turns_of_stay: u32,
+    /// Whether the warp's team is sampled. The sample is cut only between turns, so those stay short.
+    is_sampled: bool,
     /// How many stays in a row have not repaid their cost.
     failures: u32,
     /// How many chances to gather the warp are still to be passed over.
@@ -42,6 +45,22 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    pub(super) fn new(is_sampled: bool) -> Self {
+        Self {
+            is_sampled,
+            ..Self::default()
+        }
+    }
+
+    /// The instructions that the warp issues in this turn.
+    #[inline]
+    pub(super) fn quantum(&self) -> u64 {
+        match self.is_sampled || self.turns_of_stay == 0 {
+            true => FIRST_QUANTUM,
+            false => LATER_QUANTUM,
+        }
+    }
+
     /// Takes a chance to gather the warp, unless its last stays were too short.
     #[inline]
     pub(super) fn takes_chance(&mut self) -> bool {
@@ -69,7 +88,8 @@ impl Pace {
     /// Ends a turn, and returns whether the warp stays: enough of its lanes must have run together,
     /// and each of `runnable` must have run lately.
     pub(super) fn stays_after_turn(&mut self, runnable: u32) -> bool {
-        let is_wasteful = self.issues >= QUANTUM && self.savings < COST_OF_ISSUE * self.issues;
+        let is_wasteful =
+            self.issues >= self.quantum() && self.savings < COST_OF_ISSUE * self.issues;
         if is_wasteful {
             self.savings_of_stay = 0;
         }
@@ -87,7 +107,7 @@ impl Pace {
     /// done rarely, except at the start of a stay.
     pub(super) fn looks_for_streams(&mut self) -> bool {
         self.turns_of_stay = self.turns_of_stay.wrapping_add(1);
-        [1, 8].contains(&self.turns_of_stay) || self.turns_of_stay.is_multiple_of(64)
+        self.turns_of_stay == 1 || self.turns_of_stay.is_multiple_of(16)
     }
 
     /// Notes that a look has found such streams. If that was the first, the stay has saved nothing.
@@ -99,7 +119,7 @@ impl Pace {
 
     /// Whether the warp has used up its quantum. If so, the next begins.
     pub(super) fn renews_quantum(&mut self) -> bool {
-        let is_used_up = self.issues >= QUANTUM;
+        let is_used_up = self.issues >= self.quantum();
         if is_used_up {
             (self.issues, self.savings) = (0, 0);
         }

@@ -227,7 +227,9 @@ fn teams_whose_rows_meet_inside_lines_share_the_threads() {
 /// In GCC's OpenMP the thread with a team's first elements is the last to start.
 #[test]
 fn teams_that_reach_the_start_of_their_rows_late_share_the_threads() {
-    let body = format!("mad.wide.u32 %R1,%r0,8000,%data; ld.u64 %R3,[%R1+800]; st.u64 [%R1+800],%R3; {OWN_ROW}");
+    let body = format!(
+        "mad.wide.u32 %R1,%r0,8000,%data; ld.u64 %R3,[%R1+800]; st.u64 [%R1+800],%R3; {OWN_ROW}"
+    );
     let case = case(&body, 1).with_data(0..=1000 * TEAMS);
     let expected = Vec::from_iter((0..1000 * TEAMS).map(|word| word + 1 + word / 1000));
     assert_eq!(run(&case).unwrap().data[1..], expected);

@@ -12,7 +12,7 @@ use micsim_sim_core::Access;
 
 use super::context::{self, AccessShape, Callback, Context};
 use super::lane_loop::LaneStep;
-use super::lane_sets::{Lanes, stretches};
+use super::lane_sets::{Lanes, only_stretch};
 use super::operands::Operand;
 use super::plan::Method;
 use super::translate::{CheckValues, Translator};
@@ -425,7 +425,7 @@ impl Translator<'_, '_> {
     /// have a gap.
     fn end_elements(&mut self, offset: Value, size: u64, slow: ir::Block) -> [Value; 2] {
         if let Lanes::Constant(lanes) = self.running()
-            && stretches(lanes).count() == 1
+            && only_stretch(lanes).is_some()
         {
             return (self.end_lanes()).map(|lane| self.element(offset, lane, size));
         }

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::translate::Translator;
 use crate::ptx::jit::backend::BuilderExt;
-use crate::ptx::warp::{LANES, lanes_in};
+use crate::ptx::warp::LANES;
 
 /// A set of lanes, as a bit for each.
 #[derive(Clone, Copy)]
@@ -19,10 +19,10 @@ pub(super) enum Lanes {
     Computed(Value),
 }
 
-/// Each stretch of adjacent `lanes`, as its first lane and the one after its last.
-pub(super) fn stretches(lanes: u32) -> impl Iterator<Item = [usize; 2]> {
-    let (firsts, lasts) = (lanes & !(lanes << 1), lanes & !(lanes >> 1));
-    (lanes_in(firsts).zip(lanes_in(lasts))).map(|(first, last)| [first, last + 1])
+/// The first of `lanes` and the one after their last, if there are any and they are adjacent.
+pub(super) fn only_stretch(lanes: u32) -> Option<[usize; 2]> {
+    let (first, end) = (lanes.trailing_zeros(), lanes.checked_ilog2()? + 1);
+    (lanes.count_ones() == end - first).then_some([first as usize, end as usize])
 }
 
 impl Translator<'_, '_> {
@@ -82,14 +82,15 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// Emits `emit` for each of the [`stretches`] of `lanes`, of which there is at least one.
+    /// Emits `emit` for each stretch of adjacent `lanes`, of which there is at least one. `emit` is given the
+    /// stretch's first lane and the one after its last.
     pub(super) fn for_each_stretch(
         &mut self,
         lanes: Lanes,
         emit: impl FnOnce(&mut Self, [Value; 2]),
     ) {
         if let Lanes::Constant(lanes) = lanes
-            && let [only] = Vec::from_iter(stretches(lanes))[..]
+            && let Some(only) = only_stretch(lanes)
         {
             let ends = only.map(|lane| self.b.word(lane as i64));
             return emit(self, ends);
@@ -116,24 +117,43 @@ impl Translator<'_, '_> {
 
     /// Emits `emit` for each of `lanes`, of which there is at least one.
     pub(super) fn for_each_lane(&mut self, lanes: Lanes, emit: impl FnOnce(&mut Self, Value)) {
-        if let Lanes::Constant(lanes) = lanes
-            && lanes.is_power_of_two()
-        {
-            let only = self.b.word(lanes.ilog2().into());
-            return emit(self, only);
-        }
-        self.for_each_stretch(lanes, |this, [first, end]| {
-            let [body, done] = [(); 2].map(|()| this.b.next_block());
-            this.b.ins().jump(body, &[first.into()]);
-            let lane = this.b.append_block_param(body, I64);
-            this.b.switch_to_block(body);
-            emit(this, lane);
-            let next = this.b.ins().iadd_imm_u(lane, 1);
-            let is_done = this.b.ins().icmp(IntCC::Equal, next, end);
-            this.b.ins().brif(is_done, done, &[], body, &[next.into()]);
-            this.b.seal_block(body);
-            this.b.seal_block(done);
-            this.b.switch_to_block(done);
-        });
+        let only_stretch = match lanes {
+            Lanes::Constant(lanes) => only_stretch(lanes),
+            Lanes::Computed(_) => None,
+        };
+        let start = match only_stretch {
+            Some([only, end]) if end == only + 1 => {
+                let only = self.b.word(only as i64);
+                return emit(self, only);
+            }
+            Some([first, _]) => self.b.word(first as i64),
+            None => {
+                let lanes = self.bits_of(lanes);
+                self.b.ins().uextend(I64, lanes)
+            }
+        };
+        // The loop counts the lanes of one stretch, and else takes the lowest off the set.
+        let [body, done] = [(); 2].map(|()| self.b.next_block());
+        self.b.ins().jump(body, &[start.into()]);
+        let state = self.b.append_block_param(body, I64);
+        self.b.switch_to_block(body);
+        let (next, goes_on) = if let Some([_, end]) = only_stretch {
+            emit(self, state);
+            let next = self.b.ins().iadd_imm_u(state, 1);
+            (
+                next,
+                (self.b.ins()).icmp_imm_u(IntCC::NotEqual, next, end as i64),
+            )
+        } else {
+            let lowest = self.b.ins().ctz(state);
+            emit(self, lowest);
+            let below = self.b.ins().iadd_imm_s(state, -1);
+            let rest = self.b.ins().band(state, below);
+            (rest, rest)
+        };
+        self.b.ins().brif(goes_on, body, &[next.into()], done, &[]);
+        self.b.seal_block(body);
+        self.b.seal_block(done);
+        self.b.switch_to_block(done);
     }
 }

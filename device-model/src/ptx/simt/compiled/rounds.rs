@@ -16,7 +16,6 @@ use crate::ptx::simt::calls::Limits;
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::counting::Counts;
 use crate::ptx::simt::observations::Observations;
-use crate::ptx::simt::pace::QUANTUM;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::simt::{Rounds, SimtWarp};
 use crate::ptx::warp::{BarrierArrival, Warp, lanes_in};
@@ -119,7 +118,7 @@ impl Member {
         warp.result = None;
         let limits = Limits {
             rank: Rank::MAX,
-            issues: QUANTUM,
+            issues: warp.pace.quantum(),
             synchronising: warp.alive,
             is_leaving: false,
         };

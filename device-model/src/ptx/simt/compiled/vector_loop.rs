@@ -11,7 +11,7 @@ use cranelift_frontend::Variable;
 use micsim_ptx::Type;
 
 use super::lane_loop::{LaneLoop, LaneStep};
-use super::lane_sets::stretches;
+use super::lane_sets::only_stretch;
 use super::operands::{Operand, Source, words_offset};
 use super::translate::Translator;
 use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64, UNORDERED};
@@ -161,7 +161,7 @@ impl Translator<'_, '_> {
         holds: &[Variable],
     ) -> u32 {
         let pairs = (lanes & lanes >> 1 & 0x5555_5555) * 3;
-        let [[first, end]] = Vec::from_iter(stretches(pairs))[..] else {
+        let Some([first, end]) = only_stretch(pairs) else {
             return lanes;
         };
         let divides =
