@@ -193,8 +193,12 @@ impl Memory {
         } else if lines.traffic.epoch == RESIDENT {
             self.restart_epochs();
             for range in self.lines.validated.iter() {
-                let marks = self.table[entries(range.clone())].iter_mut();
-                marks.for_each(|mark| *mark = USED.min(*mark));
+                // Most marks are low already, and reading them is cheaper than writing.
+                for marks in self.table[entries(range.clone())].chunks_mut(CHUNK / LINE * ENTRY) {
+                    if marks.iter().fold(0, |latest, &mark| mark.max(latest)) > USED {
+                        marks.iter_mut().for_each(|mark| *mark = USED.min(*mark));
+                    }
+                }
             }
         }
     }

@@ -45,13 +45,23 @@ pub(super) enum LaneMode {
 
 impl LaneMode {
     pub(super) const COUNT: usize = 3;
+    pub(super) const SHORT_QUANTUM: u64 = 1 << 11;
 
     /// The number of instructions, a power of two, after which a lane lets others run. The lanes of
     /// a warp share cache lines, so they take short turns.
     pub(super) const fn quantum(self) -> u64 {
         match self {
             Self::Uniform => 1 << 14,
-            Self::Lockstep | Self::Independent => 1 << 11,
+            Self::Independent => 1 << 13,
+            Self::Lockstep => Self::SHORT_QUANTUM,
+        }
+    }
+
+    /// The quantum in a turn that a probe follows. A sample is cut only between turns, so a warp's must be short.
+    pub(super) const fn followed_quantum(self) -> u64 {
+        match self {
+            Self::Uniform => self.quantum(),
+            Self::Independent | Self::Lockstep => Self::SHORT_QUANTUM,
         }
     }
 

@@ -22,13 +22,12 @@ use super::context::JitContext;
 use super::descriptor::AccessDescriptor;
 use super::operations::{machine_type, reinterpret};
 use super::stubs::{
-    Stubs, count_line, count_without_branch, entry_of, note_local_store, start_in_replica,
+    Stubs, check_bounds, count_line, count_without_branch, entry_of, local_offset, start_in_replica,
 };
 use super::translate::{CheckValues, Translator};
-use crate::memory::LOCAL;
 use crate::memory::lines::COLD;
 use crate::memory::shared::{GRANULE_BITS, GRANULES};
-use crate::ptx::code::{Address, Input, LOCAL_WINDOW, U64};
+use crate::ptx::code::{Address, Input, U64};
 use crate::ptx::warp::Lane;
 
 impl Translator<'_, '_> {
@@ -122,7 +121,13 @@ impl Translator<'_, '_> {
             (offset, self.b.ins().isub(offset, values.minus_base))
         } else {
             let offset = self.b.ins().iadd(addr, values.minus_base);
-            self.check_bounds(offset, self.environment.sizes.covered, ty.size(), slow);
+            check_bounds(
+                self.b,
+                offset,
+                self.environment.sizes.covered,
+                ty.size(),
+                slow,
+            );
             let is_gathered =
                 matches!(at.base, Input::Register(base) if self.gathered[base as usize]);
             let misses_at_random = is_gathered && self.environment.misses_often;
@@ -172,24 +177,13 @@ impl Translator<'_, '_> {
         }
     }
 
-    /// Goes to `slow` unless `offset` is below `len` and a multiple of `size`. `len` is a power of two, so
-    /// one mask tests both.
-    pub(super) fn check_bounds(&mut self, offset: Value, len: u64, size: u64, slow: Block) {
-        let bad_bits = len.wrapping_neg() | (size - 1);
-        let outside_or_misaligned = self.b.ins().band_imm_s(offset, bad_bits as i64);
-        self.b.branch_if(outside_or_misaligned, slow);
-    }
-
     /// The offset in the region of an address in the lane's local memory. Goes to `slow` for any other.
     fn check_local(&mut self, addr: Value, ty: Type, access: Access, slow: Block) -> Value {
-        let distance = (self.b.ins()).iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
-        self.check_bounds(distance, LOCAL as u64, ty.size(), slow);
+        let context = self.b.word(self.environment.context);
+        let extent = (context, offset_of!(JitContext, local_stores));
+        let stores = (access == Access::Write).then_some(extent);
+        let distance = local_offset(self.b, (addr, ty.size()), stores, slow);
         let local = self.load_from(self.lane, I64, offset_of!(Lane, local));
-        if access == Access::Write {
-            let context = self.b.word(self.environment.context);
-            let extent = (context, offset_of!(JitContext, local_stores));
-            note_local_store(self.b, extent, distance);
-        }
         self.b.ins().iadd(local, distance)
     }
 

@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{Block, ConstantData, InstBuilder, MemFlagsData, Valu
 use super::backend::BuilderExt;
 use super::context::JitContext;
 use super::streams::Band;
-use super::stubs::entry_of;
+use super::stubs::{check_bounds, entry_of};
 use super::translate::Translator;
 use crate::memory::lines::{COLD, ENTRY, LINE};
 
@@ -172,7 +172,8 @@ impl Translator<'_, '_> {
         *moving = self.b.ins().iadd(*moving, travel);
         let beyond = (self.b.ins()).iadd_imm_u(ends[1], (VECTOR / ENTRY * LINE) as i64);
         let both = self.b.ins().bor(ends[0], beyond);
-        self.check_bounds(
+        check_bounds(
+            self.b,
             both,
             self.environment.sizes.covered,
             band.size as u64,

@@ -157,12 +157,38 @@ pub(in crate::ptx) fn start_in_replica(
     b.ins().select(is_own, own, shared)
 }
 
-/// Widens the [`LocalExtent`] at an offset from `context` by a store to `offset` in local memory.
-pub(in crate::ptx) fn note_local_store(
+/// The offset of `addr` in a lane's local memory. Goes to `slow` unless the address lies there, and is a multiple of
+/// `size`. A store widens the [`LocalExtent`] that `stores` gives as an offset from a context.
+pub(in crate::ptx) fn local_offset(
     b: &mut FunctionBuilder,
-    (context, extent): (Value, usize),
+    (addr, size): (Value, u64),
+    stores: Option<(Value, usize)>,
+    slow: Block,
+) -> Value {
+    let offset = b.ins().iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
+    check_bounds(b, offset, LOCAL as u64, size, slow);
+    if let Some(extent) = stores {
+        note_local_store(b, extent, offset);
+    }
+    offset
+}
+
+/// Goes to `slow` unless `offset` is below `len` and a multiple of `size`. `len` is a power of two, so
+/// one mask tests both.
+pub(super) fn check_bounds(
+    b: &mut FunctionBuilder,
     offset: Value,
+    len: u64,
+    size: u64,
+    slow: Block,
 ) {
+    let bad_bits = len.wrapping_neg() | (size - 1);
+    let outside_or_misaligned = b.ins().band_imm_s(offset, bad_bits as i64);
+    b.branch_if(outside_or_misaligned, slow);
+}
+
+/// Widens the [`LocalExtent`] at an offset from `context` by a store to `offset` in local memory.
+fn note_local_store(b: &mut FunctionBuilder, (context, extent): (Value, usize), offset: Value) {
     let [lowest, highest] = [
         extent + offset_of!(LocalExtent, lowest),
         extent + offset_of!(LocalExtent, highest),

@@ -112,6 +112,7 @@ impl Scheduler<'_, '_> {
     /// livelock always uses the interpreter, which alone can hash stores, and so do a turn that
     /// a probe follows and a team that is being recorded.
     fn run_engine(&mut self, index: usize, variant: usize) -> Result<EngineExit, BadAccess> {
+        let quantum = self.quantum(self.launch.program.code(variant).mode);
         let launch = &mut self.launch;
         let warp = &mut self.warps[index];
         let checks_livelock = self.history.is_some();
@@ -146,11 +147,7 @@ impl Scheduler<'_, '_> {
             accesses: self.accesses,
             path: self.path.as_mut(),
             branches: launch.jit.as_mut().and_then(|jit| jit.branches(code)),
-            quantum: if checks_livelock {
-                1
-            } else {
-                code.mode.quantum()
-            },
+            quantum,
             memory_changes: self
                 .history
                 .as_mut()
@@ -200,11 +197,21 @@ impl Scheduler<'_, '_> {
         Ok(())
     }
 
+    /// The instructions after which a lane in `mode` lets others run, in this turn.
+    #[inline]
+    fn quantum(&self, mode: LaneMode) -> u64 {
+        match (&self.history, &self.path) {
+            (Some(_), _) => 1,
+            (_, Some(_)) => mode.followed_quantum(),
+            _ => mode.quantum(),
+        }
+    }
+
     /// Preempts the running lane if it has used up its quantum. The scheduler checks this at each
     /// loop, call and return.
     pub(super) fn preempt_if_quantum_used(&mut self, warp: usize, mode: LaneMode) {
         let instructions = self.warps[warp].lane().counts.instructions();
-        if instructions >= mode.quantum() || self.history.is_some() {
+        if instructions >= self.quantum(mode) || self.history.is_some() {
             self.preempt(warp);
         }
     }

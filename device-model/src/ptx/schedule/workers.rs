@@ -42,9 +42,10 @@ const WRITES_OF_THREAD: u64 = 4 << 20;
 const EFFORT_OF_WRITE: u64 = if cfg!(test) { 0 } else { 6 };
 const EFFORT_OF_WAVE: u64 = if cfg!(test) { 1 } else { 32 << 20 };
 
-/// The least effort of a stint, unless it waits for its turn. One that waits is a single batch, which must
-/// have a quarter of this.
-const LEAST_OF_STINT: u64 = if cfg!(test) { 1 } else { 1 << 20 };
+/// The least effort of a stint, which must repay its guesses and its clear line table.
+const LEAST_OF_STINT: u64 = if cfg!(test) { 1 } else { 4 << 20 };
+/// The same for a stint that waits for its turn, and is therefore a single batch.
+const LEAST_OF_WAITING_STINT: u64 = if cfg!(test) { 1 } else { 1 << 18 };
 
 /// The most bytes that are ordered, and that all stints buffer.
 const MAX_ORDERED: usize = 256;
@@ -153,7 +154,7 @@ impl Workers {
             && of_launch >= EFFORT_OF_WAVE
             && of_team.saturating_mul(threads as u64 - 1)
                 >= EFFORT_OF_WRITE * first_team.bytes_written
-            && (history.ordered.is_empty() || of_batch.saturating_mul(4) >= LEAST_OF_STINT);
+            && (history.ordered.is_empty() || of_batch >= LEAST_OF_WAITING_STINT);
         let is_worthwhile = (repays || launch.settings.engine == Engine::EagerJit)
             && !is_skipped
             && launch.subscription == Subscription::default();

@@ -8,8 +8,8 @@ use super::counting::Counts;
 use crate::ptx::code::LaneMode;
 
 /// The instructions that a warp issues in the first turn of a stay, and in each later one.
-const FIRST_QUANTUM: u64 = LaneMode::Independent.quantum();
-const LATER_QUANTUM: u64 = 4 * FIRST_QUANTUM;
+const FIRST_QUANTUM: u64 = LaneMode::SHORT_QUANTUM;
+const LATER_QUANTUM: u64 = LaneMode::Independent.quantum();
 
 /// What an instruction costs on the SIMT engine, however few lanes run it.
 const COST_OF_ISSUE: u64 = 3;

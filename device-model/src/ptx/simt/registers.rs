@@ -166,7 +166,12 @@ impl Register {
     #[inline]
     pub(super) fn expand(&mut self, lanes: u32) {
         if lanes & self.affine == u32::MAX {
-            self.words = std::array::from_fn(|lane| self.formula.at(lane));
+            // Additions become vector instructions, which multiplications of 64 bits would not.
+            let Affine { mut base, stride } = self.formula;
+            for word in &mut self.words {
+                *word = base;
+                base = base.wrapping_add(stride);
+            }
         } else {
             for lane in lanes_in(lanes & self.affine) {
                 self.words[lane] = self.formula.at(lane);

@@ -44,12 +44,17 @@ impl Activation {
             return false;
         }
         // Compiled code may change any formula, so lanes that stay behind must have words.
-        let block_of = |group: &Group| &self.code.blocks[group.rank as usize];
-        let ready = (self.ready.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_start));
-        let stopped = (self.stopped.0.iter()).map(|it| (it.lanes, &block_of(it).live_at_end));
-        for (lanes, live) in ready.chain(stopped) {
-            live.ones()
-                .for_each(|slot| self.registers[slot].expand(lanes));
+        for &Group { rank, lanes } in &self.ready.0 {
+            let block = &self.code.blocks[rank as usize];
+            let is_needed = |&slot: &usize| lanes & 1 == 1 || !block.first_lane_only[slot];
+            for slot in block.live_at_start.ones().filter(is_needed) {
+                self.registers[slot].expand(lanes);
+            }
+        }
+        for &Group { rank, lanes } in &self.stopped.0 {
+            for slot in self.code.blocks[rank as usize].live_at_end.ones() {
+                self.registers[slot].expand(lanes);
+            }
         }
         true
     }

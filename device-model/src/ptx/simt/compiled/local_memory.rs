@@ -11,10 +11,8 @@ use micsim_sim_core::Access;
 use super::accesses::{Paths, direction};
 use super::context::{self, Context};
 use super::translate::Translator;
-use crate::memory::LOCAL;
-use crate::ptx::code::LOCAL_WINDOW;
 use crate::ptx::jit::backend::BuilderExt;
-use crate::ptx::jit::stubs::note_local_store;
+use crate::ptx::jit::stubs::local_offset;
 use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWords};
 use crate::ptx::simt::step::Step;
 use crate::ptx::warp::Lane;
@@ -37,14 +35,9 @@ impl Translator<'_, '_> {
 
     /// Passes an aligned access to the local memory of `lane`, whose private words have been released.
     pub(super) fn check_local(&mut self, step: &Step, addr: Value, lane: Value, paths: Paths) {
-        let distance = (self.b.ins()).iadd_imm_s(addr, LOCAL_WINDOW.wrapping_neg() as i64);
-        let bad_bits = (LOCAL as u64).wrapping_neg() | (step.ty.size() - 1);
-        let outside_or_misaligned = self.b.ins().band_imm_s(distance, bad_bits as i64);
-        self.b.branch_if(outside_or_misaligned, paths.slow);
-        if direction(step) == Access::Write {
-            let extent = (self.context, offset_of!(Context, local_stores));
-            note_local_store(self.b, extent, distance);
-        }
+        let extent = (self.context, offset_of!(Context, local_stores));
+        let stores = (direction(step) == Access::Write).then_some(extent);
+        let distance = local_offset(self.b, (addr, step.ty.size()), stores, paths.slow);
         let lanes = self
             .b
             .get(I64, self.context, offset_of!(Context, warp.lane_states));
