@@ -45,6 +45,20 @@ const BUILT_BY_CLANG: &[Program] = &[
     ("examples/programs/jacobi.c", &["1024", "150", "1"]),
     ("benches/programs/dot.c", &[]),
 ];
+/// Kernels of each kind whose teams share no lines that they write, at sizes where a launch takes at least 25 ms and
+/// a run several seconds.
+const LARGE: &[Program] = &[
+    ("examples/programs/gemm.c", &["1500"]),
+    ("examples/programs/jacobi.c", &["4096", "40", "1"]),
+    ("benches/programs/spmv.c", &[]),
+    ("benches/programs/sort.c", &[]),
+    ("benches/programs/libm.c", &[]),
+    ("benches/programs/blocks.c", &[]),
+    ("benches/programs/csr.c", &[]),
+];
+const LARGE_BY_CLANG: &[Program] = &[("examples/programs/gemm.c", &["1300"])];
+/// Gives that size to the programs that take no arguments.
+const LARGE_FLAGS: &[&str] = &["-DSCALE=4"];
 const CLANG: &str = "clang-19";
 
 /// The options that leave the host's own code to run natively.
@@ -115,7 +129,7 @@ fn measure(name: String, program: &Path, arguments: &[&str]) -> Ratios {
         two_s = two_s.min(two.seconds);
     }
     let (slowdown, gain) = (one_s / native_s, one_s / two_s);
-    println!("{name:14} {native_s:9.2} {one_s:11.2} {slowdown:6.1} {two_s:11.2} {gain:5.2}");
+    println!("{name:18} {native_s:9.2} {one_s:11.2} {slowdown:6.1} {two_s:11.2} {gain:5.2}");
     Ratios {
         name,
         slowdown,
@@ -140,12 +154,14 @@ fn print_mean<'a>(what: &str, rows: impl IntoIterator<Item = &'a Ratios>, of: fn
 }
 
 fn kernel_speeds() {
-    println!("program        native, s --jobs 1, s  ratio --jobs 2, s  gain");
+    println!("program            native, s --jobs 1, s  ratio --jobs 2, s  gain");
     let scalar = measure_all(SCALAR, "", |source| build(source, &[]));
     let mut lanes = measure_all(LANES, "", |source| build(source, &[]));
+    let mut large = measure_all(LARGE, "-large", |source| build(source, LARGE_FLAGS));
     if Command::new(CLANG).arg("--version").output().is_ok() {
         let build = |source: &str| build_with(CLANG, source, &[]);
         lanes.extend(measure_all(BUILT_BY_CLANG, "-clang", build));
+        large.extend(measure_all(LARGE_BY_CLANG, "-clang-large", build));
     } else {
         println!("{CLANG} is not installed, so its programs are left out");
     }
@@ -157,6 +173,9 @@ fn kernel_speeds() {
         println!("the worst, {}: {:.1}", worst.name, worst.slowdown);
     }
     print_mean("gain from two jobs", all(), |row| row.gain);
+    print_mean("gain from two jobs on large kernels", &large, |row| {
+        row.gain
+    });
 }
 
 fn launch_rate() {

@@ -4,8 +4,13 @@
 
 #define EDGE 16
 
+/* Multiplies the size of a launch. */
+#ifndef SCALE
+#define SCALE 1
+#endif
+
 int main(void) {
-  const int blocks = 8000, rows = blocks * EDGE;
+  const int blocks = 8000 * SCALE, rows = blocks * EDGE;
   double *a = malloc(rows * EDGE * sizeof *a), *x = malloc(rows * sizeof *x), *y = calloc(rows, sizeof *y), total = 0;
   for (int i = 0; i < rows * EDGE; i++) a[i] = i % 11;
   for (int i = 0; i < rows; i++) x[i] = i % 5;

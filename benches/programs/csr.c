@@ -2,8 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Multiplies the size of a launch. */
+#ifndef SCALE
+#define SCALE 1
+#endif
+
 int main(void) {
-  const int rows = 100000, most = 40 * rows;
+  const int rows = 100000 * SCALE, most = 40 * rows;
   int *start = malloc((rows + 1) * sizeof *start), *column = malloc(most * sizeof *column), used = 0;
   double *value = malloc(most * sizeof *value), *x = malloc(rows * sizeof *x), *y = calloc(rows, sizeof *y), total = 0;
   unsigned state = 1;

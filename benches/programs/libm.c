@@ -2,8 +2,13 @@
 #include <math.h>
 #include <stdio.h>
 
+/* Multiplies the size of a launch. */
+#ifndef SCALE
+#define SCALE 1
+#endif
+
 int main(void) {
-  const int n = 10000000;
+  const int n = 10000000 * SCALE;
   double sum = 0;
 #pragma omp target teams distribute parallel for reduction(+ : sum)
   for (int i = 1; i <= n; i++) {

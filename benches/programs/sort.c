@@ -2,8 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Multiplies the size of a launch. */
+#ifndef SCALE
+#define SCALE 1
+#endif
+
 int main(void) {
-  const int rows = 8000, length = 400;
+  const int rows = 8000 * SCALE, length = 400;
   unsigned *keys = malloc(rows * length * sizeof *keys), state = 1;
   long found = 0;
   for (int i = 0; i < rows * length; i++) keys[i] = (state = state * 1664525 + 1013904223) >> 22;
