@@ -457,7 +457,7 @@ pub(super) fn statements_with_barriers() -> impl Strategy<Value = String> {
         2 => Just("bar.sync 1,%r12;"),
         1 => Just("{ .reg .u32 %n; bar.red.popc.u32 %n,0,%p0; }"),
         1 => Just("bar.red.popc.u32 %r7,0,%p0; add.u32 %r3,%r3,%r7;"),
-        1 => Just("@%p3 bra U#; bar.sync 0; bra V#; U#: bar.red.popc.u32 %r7,0,%p0; add.u32 %r3,%r3,%r7; V#:"),
+        1 => Just("@%p3 bra U#; { .reg .u32 %n; bar.red.popc.u32 %n,0,%p0; } bra V#; U#: bar.red.popc.u32 %r7,0,%p0; add.u32 %r3,%r3,%r7; V#:"),
     ];
     let work = select(
         &[
@@ -475,7 +475,11 @@ pub(super) fn statements_with_barriers() -> impl Strategy<Value = String> {
 /// A load and a store of adjacent elements. Halfway through a [`LONG_LOOP`] the load comes near the store.
 pub(super) fn shifted_copy() -> impl Strategy<Value = String> {
     let types = || select(&[("u32", 4_i64), ("u64", 8)][..]);
-    let shifts = select(&[-256_i64, -248, -128, -120, -8, 0, 8, 120, 128, 248, 256][..]);
+    let shifts = select(
+        &[
+            -256_i64, -248, -128, -120, -8, 0, 0, 0, 8, 120, 128, 248, 256,
+        ][..],
+    );
     (types(), types(), shifts).prop_map(|((loaded, loaded_size), (stored, stored_size), shift)| {
         format!(
             "shr.u32 %r7,%r14,8; mad.wide.u32 %R8,%r7,2048,%data; mad.wide.u32 %R8,%r15,{loaded_size},%R8;
