@@ -71,10 +71,10 @@ fn predicate_of_other_lanes(code: &SimtCode) -> Option<Slot> {
             let takes_number = thread_numbers.contains(&step.from[0]) && step.ty.bits() >= 32;
             step.visit_slots(&mut |slot, writes| _ = writes && thread_numbers.remove(&slot));
             match step.kind {
-                Kind::Compute(Operation::Move) if takes_number => {
-                    if code.types[step.to as usize].bits() >= 32 {
-                        thread_numbers.insert(step.to);
-                    }
+                Kind::Compute(Operation::Move)
+                    if takes_number && code.types[step.to as usize].bits() >= 32 =>
+                {
+                    thread_numbers.insert(step.to);
                 }
                 Kind::Compute(Operation::Compare(UNEQUAL))
                     if takes_number && code.constant(step.from[1]) == Some(0) =>

@@ -150,9 +150,8 @@ impl Rounds {
         let arrival = &*context.arrival;
         let awaits_all = arrival.expected == 0 || arrival.expected == self.lanes;
         let is_same = self.blocked == 0 || arrival.number == self.barrier;
-        if !(arrival.waits && awaits_all && is_same && arrival.votes == 0)
-            || !context.memory.private.is_empty()
-        {
+        let is_plain = arrival.waits && awaits_all && is_same && arrival.votes == 0;
+        if !(is_plain && context.memory.private.is_empty()) {
             return false;
         }
         let blocked = self.blocked | 1 << self.turn;
