@@ -18,11 +18,11 @@ use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
 use super::backend::BuilderExt;
-use super::context::JitContext;
+use super::context::{JitContext, Stubs};
 use super::descriptor::AccessDescriptor;
 use super::operations::{machine_type, reinterpret};
 use super::stubs::{
-    Stubs, check_bounds, count_line, count_without_branch, entry_of, local_offset, start_in_replica,
+    check_bounds, count_line, count_without_branch, entry_of, local_offset, start_in_replica,
 };
 use super::translate::{CheckValues, Translator};
 use crate::memory::lines::COLD;

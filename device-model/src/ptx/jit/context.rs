@@ -8,7 +8,6 @@ use std::ptr::{NonNull, null_mut};
 
 use super::descriptor::AccessDescriptor;
 use super::ranges::{LoopPlan, MAX_LOOP_STORES, split_silent_stores};
-use super::stubs::Stubs;
 use crate::memory::{LocalExtent, Memory};
 use crate::ptx::access::{AccessBuffer, MemoryAccess, locate, locate_overhanging};
 use crate::ptx::code::FunctionCode;
@@ -141,6 +140,19 @@ impl Default for JitContext {
             silent_loop_stores: [false; MAX_LOOP_STORES],
         }
     }
+}
+
+/// The stubs' addresses. Each takes its arguments from the [`JitContext`], and leaves its result
+/// there.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Stubs {
+    /// [`JitContext::locate`].
+    pub(super) locate: i64,
+    /// [`JitContext::check_ranges`].
+    pub(super) check_ranges: i64,
+    /// Appends an access to the context's log. 0 if no probe observes accesses.
+    pub(super) log_access: i64,
 }
 
 impl JitContext {

@@ -9,7 +9,8 @@ use cranelift_codegen::ir::{self, InstBuilder};
 use micsim_ptx::Type;
 
 use super::backend::BuilderExt;
-use super::loop_analysis::{Condition, CountedLoop, OpRole};
+use super::loop_analysis::{Condition, CountedLoop};
+use super::op_role::OpRole;
 use super::operations::reinterpret;
 use super::streams::Streams;
 use super::translate::Translator;

@@ -13,6 +13,7 @@ use micsim_ptx::Type;
 
 use super::context::MAX_STREAMS;
 use super::loop_path::{Cycles, PathBlock};
+use super::op_role::OpRole;
 use super::registers::RegisterPlacement;
 use super::streams::Streams;
 use super::trials::Trials;
@@ -31,20 +32,6 @@ enum Evolution {
 
 /// The evolution of each register that a loop writes.
 type Evolutions = BTreeMap<Register, Evolution>;
-
-/// The part that an operation of the loop has in predicting its trips.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OpRole {
-    None,
-    /// The result is invariant or affine.
-    Induction,
-    /// A conversion to a wider type, which is affine only while its operand does not wrap around.
-    WideningInduction,
-    /// A load or store whose address is invariant or affine.
-    StridedAccess,
-    /// A comparison of affine integers, on which a guard depends.
-    Test,
-}
 
 /// What decides a guard.
 #[derive(Clone, Copy)]

@@ -24,11 +24,10 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder};
 
 use super::backend::BuilderExt;
-use super::context::JitContext;
+use super::context::{JitContext, Stubs};
 use super::loop_analysis::CountedLoop;
 use super::ranges::LoopPlan;
 use super::streams::Band;
-use super::stubs::Stubs;
 use super::translate::{LoopEntry, Retry, Translator};
 use super::trips::MIN_TRIPS;
 use crate::memory::lines::COLD;

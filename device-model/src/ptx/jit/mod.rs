@@ -10,7 +10,7 @@
 //! | [`operations`], [`accesses`] | Compile arithmetic, and loads and stores with their checks |
 //! | [`stops`], [`lanes`] | Compile stops, direct calls, and the switch to a warp's next lane |
 //! | [`inlining`] | Puts the functions that a loop calls into the loop |
-//! | [`loop_path`], [`loop_analysis`], [`trials`], [`streams`] | Find counted loops, and how their values change |
+//! | [`loop_path`], [`loop_analysis`], [`op_role`], [`trials`], [`streams`] | Find counted loops, and how their values change |
 //! | [`loops`], [`dry_run`], [`trips`], [`bands`], [`ranges`] | Check the accesses of many trips at once |
 //! | [`unchecked`], [`vector_loop`] | Compile the trips that have been checked that way |
 //! | [`context`], [`descriptor`], [`stubs`] | Let compiled code call back into Rust |
@@ -27,6 +27,7 @@ mod lanes;
 mod loop_analysis;
 mod loop_path;
 mod loops;
+mod op_role;
 pub(super) mod operations;
 mod ranges;
 mod registers;
@@ -53,10 +54,9 @@ use super::warp::Lane;
 use crate::memory::Memory;
 use crate::memory::lines::LINE;
 use backend::Backend;
-use context::{CallTarget, JitContext, Sizes};
+use context::{CallTarget, JitContext, Sizes, Stubs};
 use inlining::{InlinedCode, Profile};
 use ranges::LoopPlan;
-use stubs::Stubs;
 use translate::CompileEnvironment;
 
 /// Compiling an instruction takes about as long as interpreting this many.

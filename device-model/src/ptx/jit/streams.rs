@@ -10,7 +10,7 @@
 use micsim_sim_core::Access;
 
 use super::descriptor::AccessDescriptor;
-use super::loop_analysis::OpRole;
+use super::op_role::OpRole;
 use super::trials::Trials;
 use crate::memory::lines::LINE;
 use crate::ptx::access::MemoryAccess;

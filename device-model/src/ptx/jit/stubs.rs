@@ -15,25 +15,12 @@ use cranelift_frontend::FunctionBuilder;
 use micsim_sim_core::{Access, DeviceRange};
 
 use super::backend::{Backend, BuilderExt, signature};
-use super::context::{ACCESS_LOG_CAPACITY, JitContext, Sizes};
+use super::context::{ACCESS_LOG_CAPACITY, JitContext, Sizes, Stubs};
 use super::descriptor::AccessDescriptor;
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::memory::{FIRST_SHARED, LOCAL, LocalExtent};
 use crate::ptx::code::LOCAL_WINDOW;
 use crate::ptx::warp::{LANES, Lane, Warp};
-
-/// The stubs' addresses. Each takes its arguments from the [`JitContext`], and leaves its result
-/// there.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(super) struct Stubs {
-    /// [`JitContext::locate`].
-    pub(super) locate: i64,
-    /// [`JitContext::check_ranges`].
-    pub(super) check_ranges: i64,
-    /// Appends an access to the context's log. 0 if no probe observes accesses.
-    pub(super) log_access: i64,
-}
 
 impl Stubs {
     pub(super) fn new(

@@ -6,7 +6,7 @@
 
 use micsim_ptx::Type;
 
-use super::loop_analysis::OpRole;
+use super::op_role::OpRole;
 use crate::hash::mix;
 use crate::ptx::arithmetic::{evaluate, extend};
 use crate::ptx::code::{FunctionCode, Input, Op};

@@ -16,7 +16,8 @@ use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
 use super::backend::BuilderExt;
-use super::loop_analysis::{CountedLoop, OpRole};
+use super::loop_analysis::CountedLoop;
+use super::op_role::OpRole;
 use super::operations::{machine_type, negate};
 use super::translate::Translator;
 use crate::ptx::code::{BlockId, FunctionCode, Input, Op, Register, Terminator};

@@ -11,7 +11,8 @@ use cranelift_codegen::ir::{self, Endianness, InstBuilder, MemFlagsData, Value};
 use micsim_ptx::Type;
 
 use super::backend::BuilderExt;
-use super::loop_analysis::{CountedLoop, OpRole};
+use super::loop_analysis::CountedLoop;
+use super::op_role::OpRole;
 use super::operations::{compute, machine_type};
 use super::translate::Translator;
 use super::trips::MIN_TRIPS;

@@ -160,3 +160,9 @@ impl End {
         }
     }
 }
+
+/// Whether `lanes` must run `block` one after another.
+#[inline]
+pub(super) fn must_part(block: &Block, lanes: u32) -> bool {
+    block.retries && lanes & (lanes - 1) != 0
+}

@@ -7,10 +7,10 @@
 use micsim_sim_core::{DeviceAddr, Work};
 
 use super::calls::{Activation, Group, Limits, Progress};
-use super::code::Rank;
+use super::code::{Rank, must_part};
 use super::counting::Counts;
 use super::functions::Functions;
-use super::group::{GroupEnd, GroupRun, must_part};
+use super::group::{GroupEnd, GroupRun};
 use super::own_streams::has_own_streams;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use fixedbitset::FixedBitSet;
 
 use super::code::{Block, End, Rank, SimtCode};
-use super::lower::{step_back, visit_slots_of_end};
+use super::live_slots::{step_back, visit_slots_of_end};
 use super::registers::Slot;
 use super::step::{Kind, Step};
 use crate::ptx::code::{LaneField, Operation, Stop, UNEQUAL};

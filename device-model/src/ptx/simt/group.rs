@@ -5,7 +5,7 @@
 
 use super::arithmetic::Execution;
 use super::calls::{Activation, Group, Limits, Progress};
-use super::code::{Block, End};
+use super::code::{End, must_part};
 use super::counting::{Counts, LaneInstructions};
 use super::functions::Function;
 use super::warp_memory::WarpMemory;
@@ -13,12 +13,6 @@ use crate::ptx::access::BadAccess;
 use crate::ptx::code::{LaneField, Stop, U32, WarpOp};
 use crate::ptx::path::PathStep;
 use crate::ptx::warp::{BarrierArrival, lanes_in};
-
-/// Whether `lanes` must run `block` one after another.
-#[inline]
-pub(super) fn must_part(block: &Block, lanes: u32) -> bool {
-    block.retries && lanes & (lanes - 1) != 0
-}
 
 /// Where the lanes of a group stand after their run.
 pub(super) enum GroupEnd {

@@ -11,14 +11,15 @@ use micsim_ptx::Type;
 
 use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
+use super::live_slots::{step_back, visit_slots_of_end};
 use super::order::running_order;
 use super::registers::{Slot, is_integer};
 use super::step::{Kind, Step};
 use super::{first_lane, reductions};
 use crate::ptx::arithmetic::{evaluate, extend};
 use crate::ptx::code::{
-    BasicBlock, BlockId, Callee, FunctionCode, Input, LOCALS, LaneField, LaneMode, Liveness, Op,
-    Operation, PARAMETERS, PackedCounts, Stop, Terminator, U32, U64, WarpOp,
+    BasicBlock, BlockId, FunctionCode, Input, LaneField, LaneMode, Liveness, Op, Operation,
+    PARAMETERS, PackedCounts, Stop, Terminator, U32, U64, WarpOp,
 };
 
 /// `None` if the function is too large, or takes a predicate, which no compiler's code does.
@@ -73,55 +74,6 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
     Some(code)
 }
 
-/// Does for the end of a block what [`Step::visit_slots`] does for a step. What any callee or later
-/// block may read without its being written counts as read.
-pub(super) fn visit_slots_of_end(
-    code: &SimtCode,
-    block: &Block,
-    visit: &mut dyn FnMut(Slot, bool),
-) {
-    let special_registers = code
-        .special_registers
-        .iter()
-        .map(|&field| code.field(field));
-    special_registers
-        .chain([LOCALS])
-        .for_each(|slot| visit(slot, false));
-    let stop = match block.end {
-        End::Jump(_) => return,
-        End::Branch(predicate, _) => return visit(predicate, false),
-        End::Stop(stop, _) => stop,
-    };
-    let mut read = |fields: &[LaneField]| {
-        fields
-            .iter()
-            .for_each(|&field| visit(code.field(field), false))
-    };
-    match stop {
-        Stop::Return if code.has_result => return read(&[LaneField::Result]),
-        Stop::Barrier { .. } => read(&LaneField::BARRIER_OPERANDS),
-        Stop::Call(call) | Stop::WarpSync(WarpOp::UniformCall(call)) => {
-            read(if call.callee == Callee::Pointer {
-                &[LaneField::Target]
-            } else {
-                &[]
-            });
-            let first = code.registers + PARAMETERS;
-            (first..first + call.arguments).for_each(|slot| visit(slot, false));
-        }
-        Stop::WarpSync(_) => read(if code.has_member_masks {
-            &[LaneField::Count]
-        } else {
-            &[]
-        }),
-        _ => return,
-    }
-    match &block.synchronisation {
-        Some(step) => step.visit_slots(visit),
-        None => visit(code.field(LaneField::Result), true),
-    }
-}
-
 /// Gives a block the ranks of its successors and its live slots, and drops its needless steps.
 /// `live` are the slots that are needed once its stop has been handled.
 fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
@@ -144,20 +96,6 @@ fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
     });
     block.steps.reverse();
     block.live_at_start = live;
-}
-
-/// Turns the slots that are `live` after some reads and writes into those that are live before them.
-pub(super) fn step_back(
-    live: &mut FixedBitSet,
-    visit_slots: impl FnOnce(&mut dyn FnMut(Slot, bool)),
-) {
-    let mut uses = Vec::new();
-    visit_slots(&mut |slot, writes| uses.push((slot as usize, writes)));
-    for (slot, writes) in uses.into_iter().rev() {
-        if slot < live.len() {
-            live.set(slot, !writes);
-        }
-    }
 }
 
 struct Lowering<'a> {

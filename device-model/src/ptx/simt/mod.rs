@@ -14,7 +14,7 @@
 //!
 //! | Module | Its part |
 //! |---|---|
-//! | [`code`], [`step`], [`lower`], [`idioms`], [`reductions`], [`first_lane`], [`order`] | The form in which a function runs here |
+//! | [`code`], [`step`], [`lower`], [`live_slots`], [`idioms`], [`reductions`], [`first_lane`], [`order`] | The form in which a function runs here |
 //! | [`registers`] | Keep a register as a formula, or as a word for each lane |
 //! | [`arithmetic`], [`shuffles`], [`accesses`] | Interpret one step for many lanes |
 //! | [`warp_memory`], [`private`] | Check and report accesses, and hold back some stores |
@@ -35,6 +35,7 @@ mod first_lane;
 mod functions;
 mod group;
 mod idioms;
+mod live_slots;
 mod lower;
 mod observations;
 mod order;

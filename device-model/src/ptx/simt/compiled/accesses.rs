@@ -12,10 +12,10 @@ use micsim_sim_core::Access;
 
 use super::context::{self, AccessShape, Callback, Context};
 use super::lane_loop::LaneStep;
-use super::lane_sets::{Lanes, only_stretch};
+use super::lane_sets::only_stretch;
 use super::operands::Operand;
 use super::plan::Method;
-use super::translate::{CheckValues, Translator};
+use super::translate::{CheckValues, Lanes, Translator};
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;

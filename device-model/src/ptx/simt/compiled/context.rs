@@ -10,6 +10,7 @@ use std::mem::MaybeUninit;
 use micsim_ptx::Type;
 use micsim_sim_core::Access;
 
+use super::plan::REMEMBERING_ACCESSES;
 use super::segments::Segment;
 use crate::memory::{LOCAL, LocalExtent};
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
@@ -46,9 +47,6 @@ pub(super) enum Status {
 
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
-
-/// The most accesses of a function that remember their last address.
-pub(super) const REMEMBERING_ACCESSES: usize = 12;
 
 /// A method of the [`Context`] that compiled code calls. Its arguments are in the context.
 pub(super) type Callback = for<'c, 'a, 'm> extern "C" fn(&'c mut Context<'a, 'm>);

@@ -10,8 +10,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::context::Context;
-use super::lane_sets::Lanes;
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::code::PackedCounts;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::simt::code::Block;

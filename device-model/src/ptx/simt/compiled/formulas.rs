@@ -10,11 +10,10 @@ use cranelift_codegen::ir::{self, InstBuilder, Value};
 use micsim_ptx::Type;
 
 use super::lane_loop::{LaneLoop, LaneStep};
-use super::lane_sets::Lanes;
 use super::operands::{Operand, Source};
 use super::plan::Method;
 use super::segments::Segment;
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{compute, reinterpret};

@@ -7,9 +7,8 @@ use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::Variable;
 use micsim_ptx::Type;
 
-use super::lane_sets::Lanes;
 use super::operands::{Operand, Source, words_offset};
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{compute, machine_type, reinterpret};

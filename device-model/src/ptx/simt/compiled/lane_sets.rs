@@ -7,17 +7,9 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::warp::LANES;
-
-/// A set of lanes, as a bit for each.
-#[derive(Clone, Copy)]
-pub(super) enum Lanes {
-    Constant(u32),
-    /// A number of 32 bits.
-    Computed(Value),
-}
 
 /// The first of `lanes` and the one after their last, if there are any and they are adjacent.
 pub(super) fn only_stretch(lanes: u32) -> Option<[usize; 2]> {

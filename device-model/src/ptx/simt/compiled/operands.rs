@@ -7,8 +7,7 @@ use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use micsim_ptx::Type;
 
-use super::lane_sets::Lanes;
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{constant, machine_type, reinterpret};

@@ -12,15 +12,16 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
-use super::context::REMEMBERING_ACCESSES;
 use crate::ptx::code::{EQUAL, LaneField, Operation, Stop, UNEQUAL, WarpOp};
-use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode};
-use crate::ptx::simt::group::must_part;
+use crate::ptx::simt::code::{Block, End, Rank, Reduction, SimtCode, must_part};
 use crate::ptx::simt::observations::{Form, Forms, Observations, widen};
 use crate::ptx::simt::private::PlacedArray;
 use crate::ptx::simt::registers::{Slot, is_integer};
 use crate::ptx::simt::step::{Kind, Progression, Step};
 use crate::ptx::simt::warp_memory::WarpMemory;
+
+/// The most accesses of a function that remember their last address.
+pub(super) const REMEMBERING_ACCESSES: usize = 12;
 
 /// How a step is compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +72,7 @@ pub(super) struct Plan<'a> {
     pub(super) waiting: Vec<BTreeSet<Rank>>,
     /// The registers that some block needs at its start. Lanes that are not running need no other predicate.
     pub(super) outlives_blocks: FixedBitSet,
-    /// The numbers of the steps that [remember](super::context::REMEMBERING_ACCESSES) their last address.
+    /// The numbers of the steps that [remember](REMEMBERING_ACCESSES) their last address.
     pub(super) remembering: Vec<usize>,
     /// How often the interpreter has run each step, and has written each register.
     runs: Vec<u64>,

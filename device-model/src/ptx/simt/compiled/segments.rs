@@ -15,7 +15,7 @@ use fixedbitset::FixedBitSet;
 
 use super::plan::{Method, Plan};
 use crate::ptx::simt::code::{Block, Rank};
-use crate::ptx::simt::lower::step_back;
+use crate::ptx::simt::live_slots::step_back;
 use crate::ptx::simt::observations::{FormList, Forms};
 use crate::ptx::simt::registers::Slot;
 use crate::ptx::simt::step::{Kind, Step};

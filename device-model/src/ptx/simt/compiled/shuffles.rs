@@ -5,10 +5,9 @@ use cranelift_codegen::ir::types::{I32, I64, I64X2};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
 
 use super::lane_loop::LaneLoop;
-use super::lane_sets::Lanes;
 use super::operands::{Operand, words_offset};
 use super::segments::Segment;
-use super::translate::Translator;
+use super::translate::{Lanes, Translator};
 use crate::ptx::code::{Operation, U32};
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::simt::code::Block;

@@ -18,7 +18,6 @@ use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 
 use super::context::{self, Context, Status};
-use super::lane_sets::Lanes;
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use super::{CompiledBlock, Entry};
@@ -28,6 +27,14 @@ use crate::ptx::simt::code::{End, Rank, Reduction};
 use crate::ptx::simt::observations::{Form, FormList, Forms};
 use crate::ptx::simt::registers::Slot;
 use crate::ptx::warp::BarrierArrival;
+
+/// A set of lanes, as a bit for each.
+#[derive(Clone, Copy)]
+pub(super) enum Lanes {
+    Constant(u32),
+    /// A number of 32 bits.
+    Computed(Value),
+}
 
 /// Compiles a function, which takes its [`Context`] and its registers and returns a [`Status`].
 pub(super) fn compile(
