@@ -70,20 +70,23 @@ impl Uninitialized {
             bytes.split_at_mut((start.next_multiple_of(8) - start).min(bytes.len()));
         let (words, tail) = aligned.as_chunks_mut::<8>();
         let first_word = start.div_ceil(8);
-        for (bytes, index) in words.iter_mut().zip(first_word..) {
-            *bytes = pattern_word(self.key, index);
+        let product_at = |index: usize| (index as u64).wrapping_add(self.key).wrapping_mul(FACTOR);
+        // Additions become vector instructions, which multiplications of 64 bits would not.
+        let mut product = product_at(first_word);
+        for bytes in words {
+            *bytes = pattern_word(product);
+            product = product.wrapping_add(FACTOR);
         }
-        head.copy_from_slice(&pattern_word(self.key, start / 8)[start % 8..][..head.len()]);
-        tail.copy_from_slice(&pattern_word(self.key, first_word + words.len())[..tail.len()]);
+        head.copy_from_slice(&pattern_word(product_at(start / 8))[start % 8..][..head.len()]);
+        tail.copy_from_slice(&pattern_word(product)[..tail.len()]);
     }
 }
 
-/// The pattern for the 8-byte word number `index` of the region: a multiplicative hash, with one
-/// bit set in each byte so that no byte is zero.
-fn pattern_word(key: u64, index: usize) -> [u8; 8] {
-    let product = (index as u64)
-        .wrapping_add(key)
-        .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+/// The pattern is a multiplicative hash of the key plus the number of an 8-byte word in the region.
+const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The pattern for such a `product`, with one bit set in each byte so that no byte is zero.
+fn pattern_word(product: u64) -> [u8; 8] {
     ((product ^ (product >> 32)) | 0x1010_1010_1010_1010).to_le_bytes()
 }
 

@@ -4,6 +4,7 @@
 //! results are 64-bit words: an integer is extended with its sign or with zeros, and a
 //! floating-point number is its bits. No operation can fail, since none traps on a GPU.
 
+use std::array;
 use std::cmp::Ordering;
 
 use micsim_ptx::Type;
@@ -32,6 +33,32 @@ pub(super) fn evaluate(operation: Operation, ty: Type, operands: [u64; 3]) -> u6
         Type::Float(64) => evaluate_as(operation, Type::Float(64), operands),
         Type::Float(_) => evaluate_as(operation, Type::Float(32), operands),
         _ => evaluate_narrow(operation, ty, operands[0], operands[1], operands[2]),
+    }
+}
+
+/// [`evaluate`] for the elements at each index of the `operands`.
+pub(super) fn evaluate_all<const N: usize>(
+    operation: Operation,
+    ty: Type,
+    [a, b, c]: [&[u64; N]; 3],
+) -> [u64; N] {
+    // Each common operation gets a loop in which all tests of the operation and the type are settled.
+    macro_rules! settled_for {
+        ($($types:pat => $ty:expr, $($operation:ident)*;)*) => {
+            match (ty, operation) {
+                $($(($types, Operation::$operation) => {
+                    array::from_fn(|at| evaluate_as(Operation::$operation, $ty, [a[at], b[at], c[at]]))
+                })*)*
+                _ => array::from_fn(|at| evaluate(operation, ty, [a[at], b[at], c[at]])),
+            }
+        };
+    }
+    settled_for! {
+        Type::Unsigned(64) | Type::Bits(64) | Type::Signed(64) => U64, Move Add Subtract Multiply ShiftLeft;
+        Type::Unsigned(32) | Type::Bits(32) => U32, Move Add Subtract Multiply;
+        Type::Signed(32) => Type::Signed(32), Move Add Subtract Multiply;
+        Type::Float(64) => Type::Float(64), Move Add Subtract Multiply FusedMultiplyAdd;
+        Type::Float(32) => Type::Float(32), Move Add Subtract Multiply FusedMultiplyAdd;
     }
 }
 

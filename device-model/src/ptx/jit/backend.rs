@@ -135,6 +135,7 @@ pub(in crate::ptx) trait BuilderExt {
     fn set(&mut self, base: Value, offset: usize, value: Value);
     /// A new block that rarely runs, and is laid out away from the hot code.
     fn cold_block(&mut self) -> Block;
+    fn is_in_cold_block(&self) -> bool;
     /// A new block that is cold if the present one is.
     fn next_block(&mut self) -> Block;
     /// Goes to `target` if `condition` is not zero. Emitting goes on in a new block for the other
@@ -172,11 +173,12 @@ impl BuilderExt for FunctionBuilder<'_> {
         block
     }
 
+    fn is_in_cold_block(&self) -> bool {
+        (self.current_block()).is_some_and(|block| self.func.layout.is_cold(block))
+    }
+
     fn next_block(&mut self) -> Block {
-        match self
-            .current_block()
-            .is_some_and(|block| self.func.layout.is_cold(block))
-        {
+        match self.is_in_cold_block() {
             true => self.cold_block(),
             false => self.create_block(),
         }

@@ -302,8 +302,7 @@ impl<'a, 'f> Translator<'a, 'f> {
 
     /// Stores a constant word. A cold block stores its halves, which take no register in the loop around.
     pub(super) fn store_constant(&mut self, base: ir::Value, offset: usize, word: u64) {
-        let block = self.b.current_block();
-        if block.is_some_and(|block| self.b.func.layout.is_cold(block)) {
+        if self.b.is_in_cold_block() {
             for (half, distance) in [(word as u32, 0), ((word >> 32) as u32, 4)] {
                 let half = self.b.ins().iconst(I32, i64::from(half));
                 self.b.set(base, offset + distance, half);

@@ -13,6 +13,7 @@ use super::division::Division;
 use super::workers::Workers;
 use super::{KernelResult, Scheduler};
 use crate::ptx::replay::Replays;
+use crate::ptx::simt::SimtWarp;
 use crate::ptx::warp::LANES;
 
 impl Scheduler<'_, '_> {
@@ -26,6 +27,7 @@ impl Scheduler<'_, '_> {
         let cache = self.launch.settings.cache.0;
         self.launch.memory.begin_working_set(Some(cache));
         self.run_teams(0..teams.min(1))?;
+        self.streams = (self.simt_warps.iter().map(SimtWarp::streams).max()).unwrap_or_default();
         let Some(division) = Division::new(teams, self.work.instructions) else {
             self.launch.memory.begin_working_set(None);
             self.run_small_launch(1..teams, replays)?;

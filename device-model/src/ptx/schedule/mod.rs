@@ -40,7 +40,7 @@ use super::jit::Jit;
 use super::probe::Subscription;
 use super::program::Program;
 use super::replay::{Recorder, Replays};
-use super::simt::{Simt, SimtWarp};
+use super::simt::{Simt, SimtWarp, Streams};
 use super::sites::Site;
 use super::warp::{BARRIERS, LANES, Lane, Warp, WarpState};
 use super::{Services, Settings};
@@ -175,6 +175,8 @@ struct Scheduler<'a, 'w> {
     simt: &'w mut Simt,
     /// What the SIMT engine keeps for each of `warps`.
     simt_warps: &'w mut [SimtWarp],
+    /// What the warps of the launch's first team have found there.
+    streams: Streams,
     barriers: [Barrier; BARRIERS],
     unfinished_warps: usize,
     /// The warps, as a bit for each, whose lanes from 1 on have run on the SIMT engine alone. Those lanes are as
@@ -232,6 +234,7 @@ impl<'a, 'w> Scheduler<'a, 'w> {
             simt: &mut buffers.simt,
             simt_warps: &mut buffers.simt_warps[..warps],
             accesses: &mut buffers.accesses,
+            streams: Streams::Unknown,
             barriers: Default::default(),
             unfinished_warps: 0,
             untouched_warps: 0,
@@ -285,8 +288,12 @@ impl<'a, 'w> Scheduler<'a, 'w> {
                 self.lanes_in_warp(warp)
             };
             self.warps[warp].restart(lanes);
-            self.simt
-                .restart(warp, &mut self.simt_warps[warp], self.follows_team);
+            self.simt.restart(
+                warp,
+                &mut self.simt_warps[warp],
+                self.follows_team,
+                self.streams,
+            );
             self.warps[warp].lanes[0] = self.new_lane(warp, 0);
             if lanes > 1 {
                 self.renew_other_lanes(warp);

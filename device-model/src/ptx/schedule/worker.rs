@@ -16,6 +16,7 @@ use crate::memory::wave::Wave;
 use crate::ptx::jit::Jit;
 use crate::ptx::probe::{Probe, Subscription, TeamCounts};
 use crate::ptx::program::Program;
+use crate::ptx::simt::Streams;
 use crate::ptx::{Services, Settings};
 
 /// A team that has read what a later one wrote may never end. So a batch is given up once it has had
@@ -34,6 +35,8 @@ pub(super) struct Assignment<'a> {
     pub(super) settings: &'a Settings,
     pub(super) geometry: Geometry,
     pub(super) kernel: &'a Kernel,
+    /// See [`Scheduler::streams`].
+    pub(super) streams: Streams,
     pub(super) division: Division,
     /// The batches of each stint of the wave.
     pub(super) stints: &'a [Range<usize>],
@@ -173,6 +176,7 @@ impl Worker {
             geometry: assignment.geometry,
         };
         let mut scheduler = Scheduler::new(launch, &mut self.buffers, assignment.kernel).ok()?;
+        scheduler.streams = assignment.streams;
         let teams = assignment.division.teams_of(batch);
         scheduler.run_batch(teams).ok()?;
         Some(scheduler.work_so_far())

@@ -300,6 +300,7 @@ impl Waves<'_> {
             settings: launch.settings,
             geometry: launch.geometry,
             kernel: scheduler.kernel,
+            streams: scheduler.streams,
             division: self.division,
             stints: &stints,
             next: AtomicUsize::new(0),

@@ -10,9 +10,12 @@ use super::registers::{Affine, Register, ends_of};
 use super::step::{BitCondition, Kind, Progression, Step};
 use super::warp_memory::WarpMemory;
 use crate::ptx::access::BadAccess;
-use crate::ptx::arithmetic::evaluate;
+use crate::ptx::arithmetic::{evaluate, evaluate_all};
 use crate::ptx::code::Operation;
 use crate::ptx::warp::lanes_in;
+
+/// From so many running lanes on, it is faster to compute all 32 than to take each in turn.
+const LEAST_FOR_WHOLE_REGISTERS: u32 = 8;
 
 /// Lanes that run steps together, with their registers.
 pub(super) struct Execution<'a> {
@@ -97,6 +100,24 @@ impl Execution<'_> {
         Some((stride, holds))
     }
 
+    /// Gives each running lane a result of its own.
+    fn compute_each_lane(&mut self, step: &Step, operation: Operation) {
+        let lanes = self.lanes;
+        if lanes.count_ones() < LEAST_FOR_WHOLE_REGISTERS {
+            return lanes_in(lanes).for_each(|lane| {
+                self.set_value(step.to, lane, self.result_of_lane(step, operation, lane))
+            });
+        }
+        let values = |slot: u32| self.registers[slot as usize].values(self.types[slot as usize]);
+        let (a, b, c) = (
+            values(step.from[0]),
+            values(step.from[1]),
+            values(step.from[2]),
+        );
+        let results = evaluate_all(operation, step.ty, [&a, &b, &c]);
+        self.registers[step.to as usize].set_values(self.types[step.to as usize], lanes, &results);
+    }
+
     fn compute(&mut self, step: &Step, operation: Operation) -> Seen {
         let [first, last] = ends_of(self.lanes);
         let stride = self.stride_of_result(step, operation);
@@ -114,9 +135,7 @@ impl Execution<'_> {
                 return Seen::default();
             }
         }
-        for lane in lanes_in(self.lanes) {
-            self.set_value(step.to, lane, self.result_of_lane(step, operation, lane));
-        }
+        self.compute_each_lane(step, operation);
         Seen {
             irregular: stride.is_some(),
             ..Seen::default()

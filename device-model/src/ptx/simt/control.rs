@@ -12,6 +12,7 @@ use super::counting::Counts;
 use super::functions::Functions;
 use super::group::{GroupEnd, GroupRun};
 use super::own_streams::has_own_streams;
+use super::pace::Streams;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
 use super::{Rounds, Simt, SimtExit, SimtState, SimtWarp};
@@ -229,9 +230,11 @@ impl<'a> Run<'a> {
             call.registers[slot as usize]
                 .value(call.code.types[slot as usize], [first, second][lane])
         });
-        if has_streams {
-            self.warp.pace.found_streams();
-        }
+        self.warp.pace.note_look(if has_streams {
+            Streams::Present
+        } else {
+            Streams::Absent
+        });
         has_streams
     }
 

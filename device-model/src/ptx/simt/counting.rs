@@ -24,7 +24,6 @@ impl Counts {
     /// Counts a block that `lanes` have run together.
     pub(super) fn add(&mut self, lanes: u32, cost: PackedCounts, redundant_flops: PackedCounts) {
         self.issues += cost.instructions();
-        self.lanes |= if cost.instructions() > 0 { lanes } else { 0 };
         self.add_times(cost, lanes.count_ones().into());
         self.add_times(redundant_flops, (lanes & 1).into());
     }

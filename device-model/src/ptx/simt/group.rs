@@ -46,6 +46,7 @@ impl GroupRun<'_, '_> {
         mut limits: Limits,
         mut progress: Option<Progress>,
     ) -> Result<GroupEnd, Box<BadAccess>> {
+        self.counts.lanes |= group.lanes;
         loop {
             let block = &self.call.code.blocks[group.rank as usize];
             let progress = match progress.take() {

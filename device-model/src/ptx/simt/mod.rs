@@ -61,6 +61,7 @@ use calls::{Activation, Group, Progress};
 use counting::LaneInstructions;
 use functions::Functions;
 use pace::Pace;
+pub(super) use pace::Streams;
 use private::{PlacedArray, PrivateWords};
 use registers::Register;
 pub(super) use transfer::{FirstCall, LaneFrames};
@@ -206,6 +207,11 @@ impl SimtWarp {
         self.pace.takes_chance() && self.calls.is_empty()
     }
 
+    /// What the warp has found in its team.
+    pub(super) fn streams(&self) -> Streams {
+        self.pace.found
+    }
+
     /// Notes that a uniform call from the frame at `depth` has returned `result`.
     #[inline]
     pub(super) fn uniform_call_returned(&mut self, depth: usize, result: u64) {
@@ -284,15 +290,22 @@ impl Simt {
         result
     }
 
-    /// Prepares the `warp` number `index` for a new team, which the profiler may sample.
+    /// Prepares the `warp` number `index` for a new team, which the profiler may sample. The `expected` streams are
+    /// those that the launch's first team has found.
     #[inline]
-    pub(super) fn restart(&mut self, index: usize, warp: &mut SimtWarp, is_sampled: bool) {
+    pub(super) fn restart(
+        &mut self,
+        index: usize,
+        warp: &mut SimtWarp,
+        is_sampled: bool,
+        expected: Streams,
+    ) {
         if !warp.calls.is_empty() {
             self.functions.recycle(warp.calls.drain(..));
             warp.instructions = LaneInstructions::default();
         }
         warp.is_parked = false;
         self.private[index].forget();
-        warp.pace = Pace::new(is_sampled);
+        warp.pace = Pace::new(is_sampled, expected);
     }
 }

@@ -132,6 +132,10 @@ pub(super) struct BlockObservations {
     /// Whether compiled code has found that lanes store to elements which other lanes have just loaded.
     #[cfg(feature = "jit")]
     pub(super) overlaps: bool,
+    /// Whether the block has been the [limit](super::calls::Limits::rank) of lanes that could have run compiled code.
+    /// The code tests for its limit only on the way past such blocks.
+    #[cfg(feature = "jit")]
+    pub(super) is_limit: bool,
 }
 
 pub(super) struct Observations {

@@ -1,7 +1,7 @@
 //! Decides whether a warp is worth keeping on the SIMT engine, and when to try it there again.
 //!
-//! The decisions rest only on counts of the warp's own instructions and on whether the profiler samples
-//! its team, so they are the same on any host and engine. Costs are in the instructions that one
+//! The decisions rest only on counts of the warp's own instructions, on whether the profiler samples
+//! its team and on what the launch's first team has found, so they are the same on any host and engine. Costs are in the instructions that one
 //! lane runs on the [JIT](crate::ptx::jit) in the same time.
 
 use super::counting::Counts;
@@ -10,6 +10,18 @@ use crate::ptx::code::LaneMode;
 /// The instructions that a warp issues in the first turn of a stay, and in each later one.
 const FIRST_QUANTUM: u64 = LaneMode::SHORT_QUANTUM;
 const LATER_QUANTUM: u64 = LaneMode::Independent.quantum();
+
+/// Where lanes are expected to have streams of their own, so many turns come before those. Each is half as long as the next.
+const EARLY_TURNS: u32 = 5;
+
+/// What looks for [streams of the lanes' own](super::own_streams) have shown. A later variant overrules an earlier.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::ptx) enum Streams {
+    #[default]
+    Unknown,
+    Absent,
+    Present,
+}
 
 /// What an instruction costs on the SIMT engine, however few lanes run it.
 const COST_OF_ISSUE: u64 = 3;
@@ -38,6 +50,9 @@ pub(super) struct Pace {
     turns_of_stay: u32,
     /// Whether the warp's team is sampled. The sample is cut only between turns, so those stay short.
     is_sampled: bool,
+    /// What the launch's first team has found, and what this warp has.
+    expected: Streams,
+    pub(super) found: Streams,
     /// How many stays in a row have not repaid their cost.
     failures: u32,
     /// How many chances to gather the warp are still to be passed over.
@@ -45,9 +60,14 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(is_sampled: bool) -> Self {
+    pub(super) fn new(is_sampled: bool, expected: Streams) -> Self {
         Self {
             is_sampled,
+            expected: if is_sampled {
+                Streams::Unknown
+            } else {
+                expected
+            },
             ..Self::default()
         }
     }
@@ -55,10 +75,21 @@ impl Pace {
     /// The instructions that the warp issues in this turn.
     #[inline]
     pub(super) fn quantum(&self) -> u64 {
-        match self.is_sampled || self.turns_of_stay == 0 {
-            true => FIRST_QUANTUM,
-            false => LATER_QUANTUM,
+        match self.early_turns().checked_sub(self.turns_of_stay) {
+            Some(halvings) => FIRST_QUANTUM >> halvings,
+            None if self.is_sampled => FIRST_QUANTUM,
+            None => LATER_QUANTUM,
         }
+    }
+
+    #[inline]
+    fn early_turns(&self) -> u32 {
+        EARLY_TURNS * u32::from(self.expected == Streams::Present)
+    }
+
+    /// Whether the turn that has just ended was no later than that of [`FIRST_QUANTUM`].
+    fn is_at_start_of_stay(&self) -> bool {
+        self.turns_of_stay <= 1 + self.early_turns()
     }
 
     /// Takes a chance to gather the warp, unless its last stays were too short.
@@ -104,15 +135,17 @@ impl Pace {
     }
 
     /// Whether to look for [streams of the lanes' own](super::own_streams) after this turn. That is
-    /// done rarely, except at the start of a stay.
+    /// done rarely, except at the start of a stay in a launch that may have some.
     pub(super) fn looks_for_streams(&mut self) -> bool {
         self.turns_of_stay = self.turns_of_stay.wrapping_add(1);
-        self.turns_of_stay == 1 || self.turns_of_stay.is_multiple_of(16)
+        self.is_at_start_of_stay() && self.expected != Streams::Absent
+            || self.turns_of_stay.is_multiple_of(16)
     }
 
-    /// Notes that a look has found such streams. If that was the first, the stay has saved nothing.
-    pub(super) fn found_streams(&mut self) {
-        if self.turns_of_stay == 1 {
+    /// Notes what a look has `found`. A stay that has such streams from its start has saved nothing.
+    pub(super) fn note_look(&mut self, found: Streams) {
+        self.found = self.found.max(found);
+        if found == Streams::Present && self.is_at_start_of_stay() {
             self.savings_of_stay = 0;
         }
     }

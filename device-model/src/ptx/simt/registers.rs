@@ -7,6 +7,8 @@
 //! Where lanes have diverged, a register can have its formula for some lanes and words for others.
 //! The bits of a word beyond its register's width mean nothing. A predicate is a set of lanes.
 
+use std::array;
+
 use micsim_ptx::Type;
 
 use crate::ptx::arithmetic::extend;
@@ -43,6 +45,17 @@ impl Affine {
     pub(super) fn at(self, lane: usize) -> u64 {
         self.base
             .wrapping_add(self.stride.wrapping_mul(lane as u64))
+    }
+
+    /// The value of each lane. Additions become vector instructions, which multiplications of 64 bits would not.
+    #[inline]
+    fn words(self) -> Words {
+        let mut next = self.base;
+        array::from_fn(|_| {
+            let word = next;
+            next = word.wrapping_add(self.stride);
+            word
+        })
     }
 
     #[inline]
@@ -162,16 +175,36 @@ impl Register {
         }
     }
 
+    /// The [value](Self::value) of each lane.
+    #[inline]
+    pub(super) fn values(&self, ty: Type) -> Words {
+        let mut words = match (ty, self.affine) {
+            (Type::Predicate, _) => return array::from_fn(|lane| self.value(ty, lane)),
+            (_, 0) => self.words,
+            (_, u32::MAX) => self.formula.words(),
+            _ => array::from_fn(|lane| self.word(lane)),
+        };
+        if ty.bits() < 64 {
+            words.iter_mut().for_each(|word| *word = extend(ty, *word));
+        }
+        words
+    }
+
+    /// Gives each of `lanes` its word, in a register of type `ty`.
+    #[inline]
+    pub(super) fn set_values(&mut self, ty: Type, lanes: u32, words: &Words) {
+        if lanes == u32::MAX && ty != Type::Predicate {
+            (self.words, self.affine) = (*words, 0);
+        } else {
+            lanes_in(lanes).for_each(|lane| self.set_value(ty, lane, words[lane]));
+        }
+    }
+
     /// Has `lanes` keep their values as words.
     #[inline]
     pub(super) fn expand(&mut self, lanes: u32) {
         if lanes & self.affine == u32::MAX {
-            // Additions become vector instructions, which multiplications of 64 bits would not.
-            let Affine { mut base, stride } = self.formula;
-            for word in &mut self.words {
-                *word = base;
-                base = base.wrapping_add(stride);
-            }
+            self.words = self.formula.words();
         } else {
             for lane in lanes_in(lanes & self.affine) {
                 self.words[lane] = self.formula.at(lane);

@@ -14,7 +14,7 @@ use super::context::{self, AccessShape, Callback, Context};
 use super::lane_loop::LaneStep;
 use super::lane_sets::only_stretch;
 use super::operands::Operand;
-use super::plan::Method;
+use super::plan::{Conditions, Method};
 use super::translate::{CheckValues, Lanes, Translator};
 use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
@@ -47,6 +47,11 @@ pub(super) fn direction(step: &Step) -> Access {
     }
 }
 
+/// Where the [`Context`] counts the bytes of one direction that have missed the cache.
+fn offset_of_missed(access: Access) -> usize {
+    offset_of!(Context, missed) + access as usize * size_of::<u64>()
+}
+
 /// The word that tells a callback of the accesses of a step, whose addresses lie `stride` apart.
 fn shape(step: &Step, stride: u64) -> i64 {
     let (size, access) = (step.ty.size(), direction(step));
@@ -70,8 +75,6 @@ pub(super) struct Paths {
 /// A field of the [`Context`] that checks read.
 #[derive(Clone, Copy)]
 enum Field {
-    Base,
-    Covered,
     Region,
     Shared,
     Table,
@@ -96,8 +99,6 @@ impl Translator<'_, '_> {
     fn check_value(&mut self, field: Field) -> Value {
         let (ty, offset) = match (self.loop_check_values, field) {
             (Some(values), _) => return values[field as usize],
-            (_, Field::Base) => (I64, offset_of!(Context, base)),
-            (_, Field::Covered) => (I64, offset_of!(Context, covered)),
             (_, Field::Region) => (I64, offset_of!(Context, region)),
             (_, Field::Shared) => (I64, offset_of!(Context, shared)),
             (_, Field::Table) => (I64, offset_of!(Context, table)),
@@ -108,7 +109,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn check_values(&mut self) -> CheckValues {
         use Field::*;
-        [Base, Covered, Region, Shared, Table, Epoch].map(|field| self.check_value(field))
+        [Region, Shared, Table, Epoch].map(|field| self.check_value(field))
     }
 
     /// Emits an access that is made once for all lanes. Returns the value of a load.
@@ -312,17 +313,15 @@ impl Translator<'_, '_> {
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and no element at `stride` from it lies in a per-lane array.
     fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
-        // A load that directly precedes its use becomes part of that instruction.
-        let base = self.check_value(Field::Base);
-        let offset = self.b.ins().isub(addr, base);
-        let covered = self.check_value(Field::Covered);
-        let is_outside = self
-            .b
-            .ins()
-            .icmp(IntCC::UnsignedGreaterThanOrEqual, offset, covered);
-        self.b.branch_if(is_outside, slow);
-        let misalignment = self.b.ins().band_imm_u(offset, step.ty.size() as i64 - 1);
-        self.b.branch_if(misalignment, slow);
+        let Conditions { base, covered, .. } = self.plan.conditions;
+        let offset = self.b.ins().iadd_imm_s(addr, base.wrapping_neg() as i64);
+        // The rotation gives a misaligned offset a huge number. A vector of marks must not overhang the table.
+        let size = step.ty.size();
+        let element = self.b.ins().rotr_imm_u(offset, i64::from(size.ilog2()));
+        let elements = (covered - 16 * LINE) as i64 / size as i64;
+        let is_bad =
+            (self.b.ins()).icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, element, elements);
+        self.b.branch_if(is_bad, slow);
         if let Some(arrays) = &self.plan.arrays {
             let start = arrays.start as i64 - (stride * (LANES as u64 - 1)) as i64;
             let distance = self.b.ins().iadd_imm_s(offset, -start);
@@ -351,12 +350,11 @@ impl Translator<'_, '_> {
 
         self.b.seal_block(miss);
         self.b.switch_to_block(miss);
-        let missed = offset_of!(Context, missed) + access as usize * size_of::<u64>();
         count_without_branch(
             self.b,
             (entry, access),
             epoch,
-            (self.context, missed),
+            (self.context, offset_of_missed(access)),
             partial,
         );
         self.b.ins().jump(passed, &[]);
@@ -475,30 +473,29 @@ impl Translator<'_, '_> {
         let table = self.check_value(Field::Table);
         let entry = entry_of(self.b, table, first);
         let marks = self.b.ins().load(I8X16, unaligned, entry, 0);
-        // The marks raised to at least `floor`, and a bit for each that was lower.
-        let raise = |this: &mut Self, floor: Value| {
-            let floors = this.b.ins().splat(I8X16, floor);
-            let floors = this.b.ins().band(floors, mask);
-            let raised = this.b.ins().umax(marks, floors);
-            let are_same = this.b.ins().icmp(IntCC::Equal, raised, marks);
-            let are_same = this.b.ins().vhigh_bits(I32, are_same);
-            (raised, this.b.ins().bxor_imm_u(are_same, 0xffff))
+        let is_any_below = |this: &mut Self, floors: Value| {
+            let shortfalls = this.b.ins().usub_sat(floors, marks);
+            this.b.ins().vany_true(shortfalls)
         };
-        let epoch = self.field(I8, offset_of!(Context, epoch));
-        let (raised, misses) = raise(self, epoch);
-        let all_are_cached = self.b.ins().icmp_imm_u(IntCC::Equal, misses, 0);
-        self.found_if(all_are_cached, pointer, paths);
-        let cold = self.b.ins().iconst(I8, i64::from(COLD));
-        let (_, not_whole) = raise(self, cold);
-        self.b.branch_if(not_whole, paths.slow);
+        let epochs = offset_of!(Context, epochs) as i32;
+        let epochs = self.b.ins().load(I8X16, unaligned, self.context, epochs);
+        let epochs = self.b.ins().band(mask, epochs);
+        let (any_misses, miss) = (is_any_below(self, epochs), self.b.next_block());
+        (self.b.ins()).brif(any_misses, miss, &[], paths.found, &[pointer.into()]);
+
+        self.b.seal_block(miss);
+        self.b.switch_to_block(miss);
+        let colds = self.vector(I8X16, [COLD; 16]);
+        let colds = self.b.ins().band(mask, colds);
+        let any_is_not_whole = is_any_below(self, colds);
+        self.b.branch_if(any_is_not_whole, paths.slow);
+        let raised = self.b.ins().umax(marks, epochs);
         self.b.ins().store(unaligned, raised, entry, 0);
+        let are_raised = self.b.ins().icmp(IntCC::NotEqual, raised, marks);
+        let misses = self.b.ins().vhigh_bits(I64, are_raised);
         let lines = self.b.ins().popcnt(misses);
-        let lines = self.b.ins().uextend(I64, lines);
         let bytes = self.b.ins().imul_imm_u(lines, LINE as i64);
-        self.add_to_context(
-            offset_of!(Context, missed) + direction(step) as usize * size_of::<u64>(),
-            bytes,
-        );
+        self.add_to_context(offset_of_missed(direction(step)), bytes);
         self.b.ins().jump(paths.found, &[pointer.into()]);
     }
 }

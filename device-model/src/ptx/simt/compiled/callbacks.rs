@@ -37,8 +37,7 @@ impl Translator<'_, '_> {
             self.b.set(self.context, offset_of_argument(index), word);
         }
         let mut target = (self.b.word(callback as usize as i64), self.convention);
-        let block = self.b.current_block();
-        if block.is_some_and(|block| self.b.func.layout.is_cold(block)) {
+        if self.b.is_in_cold_block() {
             (self.b).set(self.context, offset_of!(Context, callback), target.0);
             target = (self.b.word(self.stub), CallConv::PreserveAll);
         }

@@ -84,13 +84,13 @@ pub(super) struct WarpContext {
     /// The counts of all lanes.
     pub(super) counts: PackedCounts,
     pub(super) instructions: *mut LaneInstructions,
-    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this, `synchronised` and `ran`.
+    /// See [`Counts`](crate::ptx::simt::counting::Counts), for this and `synchronised`.
     pub(super) issues: u64,
     /// The warp's first [`Lane`].
     pub(super) lane_states: *const Lane,
     pub(super) synchronised: u64,
-    pub(super) registers: *mut [Register],
-    pub(super) ran: u32,
+    /// The first of the call's registers.
+    pub(super) registers: *mut Register,
     /// All lanes of the call.
     pub(super) call_lanes: u32,
     /// The block of the running lanes, and those lanes: first where they start, and then where they end.
@@ -111,14 +111,12 @@ pub(super) struct Context<'a, 'm> {
     /// unless it has paused.
     pub(super) waiting: &'a mut [u32; MAX_WAITING_PLACES],
 
-    /// The address of the memory's first byte on the device, and its
-    /// [`own_start`](crate::memory::Memory::own_start).
-    pub(super) base: u64,
+    /// The memory's [`own_start`](crate::memory::Memory::own_start).
     pub(super) region: *mut u8,
-    /// The line table, and the offset below which it has the marks for all elements of a warp.
+    /// The line table, and its epoch as a number and as a vector.
     pub(super) table: *mut u8,
-    pub(super) covered: u64,
     pub(super) epoch: u32,
+    pub(super) epochs: [u8; 16],
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,
@@ -180,9 +178,10 @@ impl Context<'_, '_> {
     /// Interprets the segment number `index` for `lanes`. If its results do not conform, this also
     /// interprets the rest of the block.
     fn interpret(&mut self, index: usize, lanes: u32) -> Status {
-        // SAFETY: the registers are lent for the whole run, and the compiled code that shares them
-        // waits for this call.
-        let registers = unsafe { &mut *self.warp.registers };
+        // SAFETY: the call has a register for each type. They are lent for the whole run, and the compiled code
+        // that shares them waits for this call.
+        let registers =
+            unsafe { std::slice::from_raw_parts_mut(self.warp.registers, self.code.types.len()) };
         let (segment, code) = (&self.segments[index], self.code);
         let block = &code.blocks[segment.rank as usize];
         self.observations.interpreted += segment.steps.len() as u64;

@@ -6,7 +6,7 @@
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::context::Context;
@@ -79,14 +79,6 @@ impl Translator<'_, '_> {
         self.add_to_context(offset_of!(Context, warp.counts), of_all);
 
         let instructions = (self.b.ins()).band_imm_u(counts, PackedCounts::INSTRUCTIONS as i64);
-        let (ran, none) = (
-            self.b.get(I32, self.context, offset_of!(Context, warp.ran)),
-            self.b.ins().iconst(I32, 0),
-        );
-        let bits = self.bits_of(lanes);
-        let have_run = self.b.ins().select(instructions, bits, none);
-        let ran = self.b.ins().bor(ran, have_run);
-        self.b.set(self.context, offset_of!(Context, warp.ran), ran);
         self.add_to_lanes(lanes, instructions);
     }
 

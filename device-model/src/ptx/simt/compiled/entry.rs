@@ -7,14 +7,12 @@ use std::sync::Arc;
 use super::context::{Context, Status, WarpContext, conform};
 use super::{CompiledFunction, Entry, MachineCode, WaitingLanes};
 use crate::memory::LocalExtent;
-use crate::memory::lines::LINE;
 use crate::ptx::access::BadAccess;
 use crate::ptx::code::PackedCounts;
 use crate::ptx::simt::calls::{Activation, Group, Limits, Progress};
 use crate::ptx::simt::code::{Rank, SimtCode};
 use crate::ptx::simt::counting::{Counts, LaneInstructions};
 use crate::ptx::simt::observations::{Form, FormList, Observations, describe, describe_also};
-use crate::ptx::simt::registers::Register;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::warp::{BarrierArrival, LANES, Lane};
 
@@ -81,6 +79,11 @@ impl CompiledFunction {
         let Some(compiled) = self.latest.as_ref().filter(may_enter) else {
             return Ok(Progress::None);
         };
+        if (compiled.blocks.get(limits.rank as usize)).is_some_and(|limit| !limit.is_limit) {
+            let seen = &mut observations.blocks[limits.rank as usize];
+            observations.has_news |= !std::mem::replace(&mut seen.is_limit, true);
+            return Ok(Progress::None);
+        }
         if !call.conform(&compiled.forms, *group) {
             return Ok(Progress::Declined);
         }
@@ -109,11 +112,10 @@ impl WarpContext {
         Self {
             instructions,
             lane_states: lane_states.as_ptr(),
-            registers: &raw mut *call.registers,
+            registers: call.registers.as_mut_ptr(),
             counts: PackedCounts::default(),
             issues: counts.issues,
             synchronised: 0,
-            ran: counts.lanes,
             rank: group.rank,
             lanes: group.lanes,
             bystanders: call.lanes & !group.lanes,
@@ -136,7 +138,7 @@ impl WarpContext {
     #[inline]
     pub(super) fn add_counts_to(&self, counts: &mut Counts) {
         counts.add_times(self.counts, 1);
-        (counts.lanes, counts.issues) = (self.ran, self.issues);
+        counts.issues = self.issues;
         counts.synchronised += self.synchronised;
     }
 }
@@ -169,12 +171,11 @@ impl MachineCode {
         Context {
             warp,
             waiting: &mut waiting.0,
-            base: memory.span().start.word(),
             region: memory.own_start(),
             shared: memory.shared_start(),
             table: memory.table_start(),
-            covered: (memory.covered() - 16 * LINE) as u64,
             epoch: memory.traffic().epoch.into(),
+            epochs: [memory.traffic().epoch; 16],
             missed: [0; 2],
             private: &raw mut *warp_memory.private,
             local_stores: LocalExtent::default(),
@@ -196,12 +197,11 @@ impl MachineCode {
     #[expect(unsafe_code)]
     #[inline]
     pub(super) fn enter(&self, context: &mut Context) -> Status {
-        type Function = unsafe extern "C" fn(*mut Context, *mut Register) -> Status;
-        let registers = context.warp.registers.cast();
+        type Function = unsafe extern "C" fn(*mut Context) -> Status;
         // SAFETY: the code was compiled with this signature, for this function's registers, and lives
         // as long as the compiler. The warp's registers and counts are not used while the context is. The code
         // reaches memory only at offsets that the line table passes.
-        unsafe { std::mem::transmute::<NonNull<u8>, Function>(self.address)(context, registers) }
+        unsafe { std::mem::transmute::<NonNull<u8>, Function>(self.address)(context) }
     }
 
     /// Takes over a `group` that the code has left with `status`. One that has paused becomes ready at the block

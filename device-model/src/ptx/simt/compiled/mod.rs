@@ -8,7 +8,7 @@
 //! | Module | Its part |
 //! |---|---|
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
-//! | [`translate`], [`counting`] | Compile the ways from block to block, and the lanes' counts |
+//! | [`translate`], [`block_ends`], [`counting`] | Compile the blocks, the ways between them, and the lanes' counts |
 //! | [`operands`], [`lane_sets`] | Find a register's value within a stretch, and the lanes that run it |
 //! | [`formulas`], [`countdowns`], [`accesses`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`], [`local_memory`] | Compile what is done for each lane |
@@ -16,6 +16,7 @@
 //! | [`entry`], [`rounds`] | Run compiled code for one warp, or for a team from barrier to barrier |
 
 mod accesses;
+mod block_ends;
 mod callbacks;
 mod context;
 mod countdowns;
@@ -44,7 +45,7 @@ use super::observations::{FormList, Observations};
 use super::warp_memory::WarpMemory;
 use crate::ptx::jit::backend::Backend;
 use context::MAX_WAITING_PLACES;
-use plan::Plan;
+use plan::{Conditions, Plan};
 use segments::Segment;
 
 /// Compiling a step takes about as long as interpreting this many.
@@ -89,8 +90,7 @@ impl Default for WaitingLanes {
 
 struct MachineCode {
     address: NonNull<u8>,
-    /// The [`WarpMemory::is_observed`] for which the code was compiled.
-    is_observed: bool,
+    conditions: Conditions,
     blocks: Vec<CompiledBlock>,
     /// The forms of the live registers at the start of each block. A call that has paused may still need
     /// them when the function has been compiled again.
@@ -122,6 +122,8 @@ enum Entry {
 #[derive(Default)]
 struct CompiledBlock {
     entry: Entry,
+    /// Whether the code can run with this block as its limit.
+    is_limit: bool,
     /// The forms of the live registers after the block's steps.
     at_end: FormList,
 }
@@ -149,8 +151,8 @@ impl Compiler {
         observations: &mut Observations,
         memory: &WarpMemory,
     ) {
-        let is_observed = memory.is_observed;
-        if (function.latest.as_ref()).is_some_and(|latest| latest.is_observed != is_observed) {
+        let conditions = Conditions::of(memory);
+        if (function.latest.as_ref()).is_some_and(|latest| latest.conditions != conditions) {
             function.latest = None;
             observations.has_news = true;
         }
@@ -158,13 +160,13 @@ impl Compiler {
         if observations.has_news && observations.interpreted >> function.versions >= cost() {
             (observations.has_news, observations.interpreted) = (false, 0);
             function.versions = (function.versions + 1).min(u64::BITS - 1);
-            function.latest = self.compile(Plan::new(code, observations, memory), is_observed);
+            function.latest = self.compile(Plan::new(code, observations, memory));
         }
     }
 
     /// That fails for a huge function, or where the system forbids executable memory.
     #[cold]
-    fn compile(&mut self, plan: Plan, is_observed: bool) -> Option<MachineCode> {
+    fn compile(&mut self, plan: Plan) -> Option<MachineCode> {
         let blocks = (0..)
             .zip(&plan.code.blocks)
             .filter(|&(rank, _)| plan.is_visited(rank));
@@ -190,7 +192,7 @@ impl Compiler {
         });
         Some(MachineCode {
             address,
-            is_observed,
+            conditions: plan.conditions,
             forms: forms.collect(),
             blocks,
             segments,

@@ -4,13 +4,14 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{self, InstBuilder, Value};
 use micsim_ptx::Type;
 
-use super::translate::{Lanes, Translator};
+use super::translate::{Lanes, RecentBases, Translator};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::{constant, machine_type, reinterpret};
+use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::observations::Form;
 use crate::ptx::simt::registers::{Register, Slot};
 
@@ -53,8 +54,51 @@ fn base_offset(slot: Slot) -> usize {
 }
 
 impl Translator<'_, '_> {
-    pub(super) fn stored_predicate(&mut self, slot: Slot) -> Value {
-        self.b.get(I32, self.registers, base_offset(slot))
+    fn type_of_base(&self, slot: Slot) -> ir::Type {
+        match self.plan.code.types[slot as usize] {
+            Type::Predicate => I32,
+            ty => machine_type(ty),
+        }
+    }
+
+    /// The base of a register's formula, or the lanes in which a predicate holds.
+    pub(super) fn base(&mut self, slot: Slot) -> Value {
+        match self.recent.here.contains(&slot) {
+            true => self.b.use_var(self.recent.variables[&slot]),
+            false => (self.b).get(self.type_of_base(slot), self.registers, base_offset(slot)),
+        }
+    }
+
+    /// Makes `base`, which memory has too, the [recent](super::translate::RecentBases) one of a register.
+    fn keep_recent(&mut self, slot: Slot, base: Value) {
+        let ty = self.type_of_base(slot);
+        if self.b.func.dfg.value_type(base) != ty {
+            self.recent.here.remove(&slot);
+            return;
+        }
+        let variable =
+            (self.recent.variables.entry(slot)).or_insert_with(|| self.b.declare_var(ty));
+        self.b.def_var(*variable, base);
+        self.recent.here.insert(slot);
+    }
+
+    /// Loads the recent bases, after the interpreter has written them.
+    pub(super) fn reload_recent(&mut self) {
+        for slot in std::mem::take(&mut self.recent.here) {
+            let base = self.base(slot);
+            self.keep_recent(slot, base);
+        }
+    }
+
+    /// Notes which recent bases the block `next` has on the way from here. An entry has none.
+    pub(super) fn pass_recent_to(&mut self, next: Rank) {
+        if !self.plan.entries.contains(&next) {
+            let RecentBases {
+                here, at_blocks, ..
+            } = &mut self.recent;
+            let on_all_ways = at_blocks.entry(next).or_insert_with(|| here.clone());
+            on_all_ways.retain(|slot| here.contains(slot));
+        }
     }
 
     /// Sets a predicate for `lanes` to whether they are in `holds`.
@@ -62,16 +106,17 @@ impl Translator<'_, '_> {
         let has_others = !matches!(lanes, Lanes::Constant(u32::MAX));
         let new = match has_others && self.plan.outlives_blocks[slot as usize] {
             true => {
-                let (old, lanes) = (self.stored_predicate(slot), self.bits_of(lanes));
+                let (old, lanes) = (self.base(slot), self.bits_of(lanes));
                 self.b.ins().bitselect(lanes, holds, old)
             }
             false => holds,
         };
-        self.b.set(self.registers, base_offset(slot), new);
+        self.store_base(slot, new);
     }
 
     pub(super) fn store_base(&mut self, slot: Slot, base: Value) {
         self.b.set(self.registers, base_offset(slot), base);
+        self.keep_recent(slot, base);
     }
 
     /// A register as it lies in memory, in `form`.
@@ -79,18 +124,14 @@ impl Translator<'_, '_> {
         let ty = self.plan.code.types[slot as usize];
         let source = match (self.plan.code.constant(slot), form, ty) {
             (Some(word), ..) => Source::Constant(word),
-            (_, Form::Varying, Type::Predicate) => Source::Lanes(self.stored_predicate(slot)),
+            (_, Form::Varying, Type::Predicate) => Source::Lanes(self.base(slot)),
             (_, Form::Varying, _) => Source::Words(slot),
             (_, Form::Affine(_), Type::Predicate) => {
-                let (holds, lanes) = (self.stored_predicate(slot), self.running_bits());
+                let (holds, lanes) = (self.base(slot), self.running_bits());
                 let holds = self.b.ins().band(holds, lanes);
                 Source::Formula(self.b.ins().icmp_imm_u(IntCC::NotEqual, holds, 0), 0)
             }
-            (_, Form::Affine(stride), _) => Source::Formula(
-                self.b
-                    .get(machine_type(ty), self.registers, base_offset(slot)),
-                stride,
-            ),
+            (_, Form::Affine(stride), _) => Source::Formula(self.base(slot), stride),
         };
         Operand { source, ty }
     }

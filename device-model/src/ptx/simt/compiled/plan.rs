@@ -57,11 +57,31 @@ pub(super) enum Method {
     Interpreted,
 }
 
+/// What compiled code takes for granted of the memory. The code is dropped when that changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Conditions {
+    /// Whether each access must go through the interpreter.
+    pub(super) is_observed: bool,
+    /// The address of the memory's first byte on the device, and how many bytes the line table covers.
+    pub(super) base: u64,
+    pub(super) covered: usize,
+}
+
+impl Conditions {
+    #[inline]
+    pub(super) fn of(memory: &WarpMemory) -> Self {
+        Self {
+            is_observed: memory.is_observed,
+            base: memory.memory.span().start.word(),
+            covered: memory.memory.covered(),
+        }
+    }
+}
+
 pub(super) struct Plan<'a> {
     pub(super) code: &'a SimtCode,
     observations: &'a Observations,
-    /// Whether each access must go through the interpreter.
-    is_observed: bool,
+    pub(super) conditions: Conditions,
     /// Whether the memory is a replica.
     pub(super) is_replica: bool,
     /// The offsets in the memory that span all [`WarpMemory::arrays`], if there are any.
@@ -70,6 +90,8 @@ pub(super) struct Plan<'a> {
     pub(super) forms: Vec<Option<Forms>>,
     /// For each block, the blocks at which lanes may wait while it runs.
     pub(super) waiting: Vec<BTreeSet<Rank>>,
+    /// The blocks at which the code can be entered. Any other is reached only from blocks of lower ranks.
+    pub(super) entries: BTreeSet<Rank>,
     /// The registers that some block needs at its start. Lanes that are not running need no other predicate.
     pub(super) outlives_blocks: FixedBitSet,
     /// The numbers of the steps that [remember](REMEMBERING_ACCESSES) their last address.
@@ -97,7 +119,8 @@ impl<'a> Plan<'a> {
             remembering: Vec::new(),
             code,
             observations,
-            is_observed: memory.is_observed,
+            conditions: Conditions::of(memory),
+            entries: BTreeSet::new(),
             arrays: (memory.arrays.iter().map(PlacedArray::extent))
                 .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
                 .map(|all| memory.memory.offset_of(all.start)..memory.memory.offset_of(all.end)),
@@ -124,7 +147,46 @@ impl<'a> Plan<'a> {
             }
         }
         plan.remembering = plan.repeated_common_accesses();
+        plan.entries = plan.find_entries();
         plan
+    }
+
+    /// The blocks at which the interpreter often has lanes: where they wait, and after the stops that it handles.
+    fn find_entries(&self) -> BTreeSet<Rank> {
+        let mut entries = BTreeSet::from_iter(self.waiting.iter().flatten().copied());
+        for (rank, block) in (0..).zip(&self.code.blocks) {
+            let passes_stop = |forms| self.after_stop(block, forms).is_some();
+            let stays_in_code = match block.end {
+                End::Jump(_) | End::Branch(..) => true,
+                End::Stop(Stop::Store | Stop::WarpSync(_), _) => {
+                    !self.conditions.is_observed
+                        && self.forms_at_end(rank).as_ref().is_none_or(passes_stop)
+                }
+                End::Stop(..) => false,
+            };
+            let after_reduction = self.reduction(rank).map(|reduction| &reduction.next);
+            let successors = block.end.successors().iter().chain(after_reduction);
+            entries.extend(successors.filter(|&&next| !stays_in_code || next <= rank));
+        }
+        entries.retain(|&rank| self.forms[rank as usize].is_some());
+        if entries.is_empty() {
+            entries.extend((0..self.forms.len() as Rank).find(|&rank| self.is_visited(rank)));
+        }
+        entries
+    }
+
+    /// The forms after the steps of a block that lanes can reach.
+    fn forms_at_end(&self, rank: Rank) -> Option<Forms> {
+        let mut forms = self.forms[rank as usize].clone()?;
+        for step in &self.code.blocks[rank as usize].steps {
+            self.apply(step, &mut forms);
+        }
+        Some(forms)
+    }
+
+    /// See [`BlockObservations::is_limit`](crate::ptx::simt::observations::BlockObservations::is_limit).
+    pub(super) fn is_limit(&self, rank: Rank) -> bool {
+        self.observations.blocks[rank as usize].is_limit
     }
 
     /// The numbers of the commonest accesses that all lanes share, among those in loops without a barrier.
@@ -158,7 +220,7 @@ impl<'a> Plan<'a> {
 
     pub(super) fn is_compiled(&self, rank: Rank) -> bool {
         self.is_visited(rank)
-            && (self.is_observed || !self.code.blocks[rank as usize].is_inside_reduction)
+            && (self.conditions.is_observed || !self.code.blocks[rank as usize].is_inside_reduction)
     }
 
     /// The lanes for which a block has a version of its own, in which they are a constant.
@@ -196,7 +258,7 @@ impl<'a> Plan<'a> {
     /// The reduction that is compiled in place of a block and those that follow it.
     pub(super) fn reduction(&self, rank: Rank) -> Option<&'a Reduction> {
         let reduction = self.code.blocks[rank as usize].reduction.as_deref();
-        reduction.filter(|_| !self.is_observed)
+        reduction.filter(|_| !self.conditions.is_observed)
     }
 
     /// See [`BlockObservations::overlaps`](crate::ptx::simt::observations::BlockObservations::overlaps).
@@ -342,7 +404,7 @@ impl<'a> Plan<'a> {
         match &step.kind {
             &Kind::Compute(operation) => self.computation(step, operation, forms),
             Kind::Load(_) | Kind::Store(_) => match first {
-                _ if self.is_observed || step.may_overhang() || seen.irregular => {
+                _ if self.conditions.is_observed || step.may_overhang() || seen.irregular => {
                     Method::Interpreted
                 }
                 _ if seen.local => Method::Local,
@@ -358,7 +420,9 @@ impl<'a> Plan<'a> {
             Kind::Shuffle(Some(Operation::Xor | Operation::Add), _) if first == Form::UNIFORM => {
                 Method::Shift
             }
-            Kind::Atomic(parts) if !self.is_observed && !parts.iter().any(Step::may_overhang) => {
+            Kind::Atomic(parts)
+                if !self.conditions.is_observed && !parts.iter().any(Step::may_overhang) =>
+            {
                 Method::Atomic
             }
             Kind::Atomic(_) | Kind::Shuffle(..) | Kind::Vote => Method::Interpreted,

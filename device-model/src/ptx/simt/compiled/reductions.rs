@@ -88,8 +88,9 @@ impl Translator<'_, '_> {
                 self.b
                     .set(self.registers, words_offset(slot) + 8 * lane, vector);
             } else {
-                let word = self.b.ins().extractlane(vector, 0);
-                self.store_base(slot, word);
+                let vector = self.cast(vector, vector_type(self.plan.code.types[slot as usize]));
+                let base = self.b.ins().extractlane(vector, 0);
+                self.store_base(slot, base);
             }
         }
         for &(slot, value) in &reduction.outputs {

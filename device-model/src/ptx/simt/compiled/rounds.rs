@@ -73,6 +73,7 @@ impl CompiledFunction {
                 continue;
             };
             let (mut counts, group) = (Counts::default(), member.context.group());
+            counts.lanes = warp.top().undescribed.map_or(0, |paused| paused.lanes);
             member.context.add_counts_to(&mut counts);
             counts.add_to(work);
             warp.pace.add(&counts);
@@ -138,7 +139,7 @@ impl Member {
     fn end_turn(&mut self, warp: &WarpContext, last_stop: Rank) {
         let own = &mut self.context;
         (own.counts, own.issues, own.synchronised) = (warp.counts, warp.issues, warp.synchronised);
-        (own.ran, own.rank, self.last_stop) = (warp.ran, warp.rank, last_stop);
+        (own.rank, self.last_stop) = (warp.rank, last_stop);
     }
 }
 

@@ -1,18 +1,18 @@
-//! Translates a planned function into Cranelift's IR: its blocks, and the ways between them.
+//! Translates a planned function into Cranelift's IR, block by block.
 //!
 //! The code has a variable for the running lanes, and one for the lanes that wait at each block where
 //! any can. After a block, the lanes at the lowest rank run next. All registers stay in memory, so
-//! the code can be entered at any block, and left at any block's start or end.
+//! the code can be left at any block's start or end. It is entered only at the plan's [entries](Plan::entries).
 //!
 //! A block has up to two *versions*: one in which the running lanes are a constant, its
 //! [usual lanes](Plan::usual_lanes), and one for any lanes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8, I32, I64};
+use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Value};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
@@ -21,12 +21,10 @@ use super::context::{self, Context, Status};
 use super::plan::{Method, Plan};
 use super::segments::{self, Segment, list};
 use super::{CompiledBlock, Entry};
-use crate::ptx::code::{LaneField, Stop, U64};
 use crate::ptx::jit::backend::{Backend, BuilderExt, signature};
-use crate::ptx::simt::code::{End, Rank, Reduction};
-use crate::ptx::simt::observations::{Form, FormList, Forms};
+use crate::ptx::simt::code::{Rank, Reduction};
+use crate::ptx::simt::observations::{FormList, Forms};
 use crate::ptx::simt::registers::Slot;
-use crate::ptx::warp::BarrierArrival;
 
 /// A set of lanes, as a bit for each.
 #[derive(Clone, Copy)]
@@ -36,7 +34,7 @@ pub(super) enum Lanes {
     Computed(Value),
 }
 
-/// Compiles a function, which takes its [`Context`] and its registers and returns a [`Status`].
+/// Compiles a function, which takes its [`Context`] and returns a [`Status`].
 pub(super) fn compile(
     (backend, stub): (&mut Backend, i64),
     plan: &Plan,
@@ -44,18 +42,15 @@ pub(super) fn compile(
 ) -> Option<(NonNull<u8>, Vec<CompiledBlock>, Vec<Segment>)> {
     let convention = backend.convention();
     let (mut blocks, mut segments) = (Vec::new(), Vec::new());
-    let address = backend.define(
-        signature(convention, &[I64, I64], &[I32]),
-        |b, parameters| {
-            let mut translator = Translator::new(b, plan, convention, parameters, waiting_places);
-            translator.stub = stub;
-            translator.declare_countdowns();
-            translator.dispatch();
-            blocks.extend((0..plan.code.blocks.len()).map(|rank| translator.block(rank as Rank)));
-            translator.finish();
-            segments = translator.segments;
-        },
-    )?;
+    let address = backend.define(signature(convention, &[I64], &[I32]), |b, parameters| {
+        let mut translator =
+            Translator::new(b, plan, (convention, stub), parameters[0], waiting_places);
+        translator.declare_countdowns();
+        translator.dispatch();
+        blocks.extend((0..plan.code.blocks.len()).map(|rank| translator.block(rank as Rank)));
+        translator.finish();
+        segments = translator.segments;
+    })?;
     Some((address, blocks, segments))
 }
 
@@ -93,7 +88,18 @@ pub(super) struct Countdown {
 }
 
 /// The fields of the [`Context`] that the [checks of accesses](super::accesses) read.
-pub(super) type CheckValues = [Value; 6];
+pub(super) type CheckValues = [Value; 4];
+
+/// The bases of formulas, and the predicates, that the last segment has stored. The code also has those in
+/// variables, which spares the next segment the wait for a store and a load.
+#[derive(Default)]
+pub(super) struct RecentBases {
+    pub(super) variables: BTreeMap<Slot, Variable>,
+    /// The slots whose variables hold what memory does, in the code that is being emitted.
+    pub(super) here: BTreeSet<Slot>,
+    /// The same on all ways so far to each later block.
+    pub(super) at_blocks: BTreeMap<Rank, BTreeSet<Slot>>,
+}
 
 /// The state of translating one function. Its sibling files add the methods for steps.
 pub(super) struct Translator<'a, 'f> {
@@ -104,8 +110,9 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) stub: i64,
     /// The pointer to the [`Context`].
     pub(super) context: Value,
-    /// The pointer to the first register.
+    /// The pointer to the first register. Each block loads it anew, or else Cranelift would do so at each use.
     pub(super) registers: Value,
+    pub(super) recent: RecentBases,
     /// The running lanes.
     pub(super) lanes: Variable,
     /// The same, where the code that is being emitted knows them.
@@ -115,13 +122,13 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) loop_check_values: Option<CheckValues>,
     pub(super) countdowns: Vec<Countdown>,
     /// The block that is being translated.
-    rank: Rank,
+    pub(super) rank: Rank,
     /// The lanes that wait at each block where any can.
-    waiting: BTreeMap<Rank, Variable>,
+    pub(super) waiting: BTreeMap<Rank, Variable>,
     /// The code at which lanes arrive at each block that they can reach.
-    arrivals: BTreeMap<Rank, ir::Block>,
+    pub(super) arrivals: BTreeMap<Rank, ir::Block>,
     /// The code of each block's version for its usual lanes.
-    usual_versions: BTreeMap<Rank, ir::Block>,
+    pub(super) usual_versions: BTreeMap<Rank, ir::Block>,
     /// The code that returns. It takes the rank of the running lanes, and the status.
     exit: ir::Block,
     segments: Vec<Segment>,
@@ -131,11 +138,10 @@ impl<'a, 'f> Translator<'a, 'f> {
     fn new(
         b: &'a mut FunctionBuilder<'f>,
         plan: &'a Plan,
-        convention: CallConv,
-        parameters: &[Value],
+        (convention, stub): (CallConv, i64),
+        context: Value,
         waiting_places: &[Rank],
     ) -> Self {
-        let context = parameters[0];
         let mut variable = |offset: Option<usize>| {
             let variable = b.declare_var(I32);
             let value = match offset {
@@ -159,17 +165,18 @@ impl<'a, 'f> Translator<'a, 'f> {
         b.append_block_param(exit, I32);
         Self {
             counters: Counters::new(b, context),
+            registers: b.get(I64, context, offset_of!(Context, warp.registers)),
+            recent: RecentBases::default(),
             b,
             plan,
             convention,
-            stub: 0,
+            stub,
             constant_lanes: None,
             usual_versions,
             loop_check_values: None,
             countdowns: Vec::new(),
             rank: 0,
             context,
-            registers: parameters[1],
             lanes,
             waiting,
             arrivals,
@@ -183,15 +190,11 @@ impl<'a, 'f> Translator<'a, 'f> {
         let rank = self
             .b
             .get(I32, self.context, offset_of!(Context, warp.rank));
-        let (&last, &any) = self
-            .arrivals
-            .last_key_value()
-            .expect("a compiled function has been visited");
+        let entries = &self.plan.entries;
+        let &last = entries.last().expect("a compiled function has an entry");
         let mut call = |rank| {
-            self.b
-                .func
-                .dfg
-                .block_call(*self.arrivals.get(&rank).unwrap_or(&any), &[])
+            let entry = entries.get(&rank).unwrap_or(&last);
+            self.b.func.dfg.block_call(self.arrivals[entry], &[])
         };
         let targets = Vec::from_iter((0..=last).map(&mut call));
         let table = JumpTableData::new(call(last), &targets);
@@ -216,7 +219,7 @@ impl<'a, 'f> Translator<'a, 'f> {
     }
 
     /// Tells the context of the running lanes, their counts and their block.
-    fn save_running_lanes(&mut self, rank: Value) {
+    pub(super) fn save_running_lanes(&mut self, rank: Value) {
         self.flush_counts();
         self.save_issues();
         let lanes = self.running_bits();
@@ -226,7 +229,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             .set(self.context, offset_of!(Context, warp.lanes), lanes);
     }
 
-    fn leave(&mut self, rank: Rank, status: Status) {
+    pub(super) fn leave(&mut self, rank: Rank, status: Status) {
         let status = self.b.ins().iconst(I32, status as i64);
         self.leave_with(rank, status);
     }
@@ -237,12 +240,17 @@ impl<'a, 'f> Translator<'a, 'f> {
     }
 
     /// Runs `emit` on a rare way that is taken if `condition` is not zero, and that it must end.
-    fn rarely(&mut self, condition: Value, emit: impl FnOnce(&mut Self)) {
+    pub(super) fn rarely(&mut self, condition: Value, emit: impl FnOnce(&mut Self)) {
         let rare = self.b.cold_block();
         self.on_way(condition, rare, emit);
     }
 
-    fn on_way(&mut self, condition: Value, way: ir::Block, emit: impl FnOnce(&mut Self)) {
+    pub(super) fn on_way(
+        &mut self,
+        condition: Value,
+        way: ir::Block,
+        emit: impl FnOnce(&mut Self),
+    ) {
         let next = self.b.create_block();
         self.b.ins().brif(condition, way, &[], next, &[]);
         self.b.seal_block(way);
@@ -269,7 +277,10 @@ impl<'a, 'f> Translator<'a, 'f> {
     fn block(&mut self, rank: Rank) -> CompiledBlock {
         let plan = self.plan;
         let Some(forms) = &plan.forms[rank as usize] else {
-            return CompiledBlock::default();
+            return CompiledBlock {
+                is_limit: plan.is_limit(rank),
+                ..CompiledBlock::default()
+            };
         };
         let (usual, serves_any) = (plan.usual_lanes(rank), plan.serves_any_lanes(rank));
         (self.rank, self.constant_lanes) = (rank, None);
@@ -298,26 +309,25 @@ impl<'a, 'f> Translator<'a, 'f> {
             false => self.leave(rank, Status::AtStart),
         }
         let entry = match (plan.reduction(rank), usual) {
+            _ if !plan.entries.contains(&rank) => Entry::Closed,
             (Some(reduction), _) if reduction.is_loop => Entry::Closed,
             (Some(_), Some(_)) => Entry::WholeWarp,
             _ if serves_any => Entry::Open,
             (_, Some(usual)) => Entry::Only(usual),
             (_, None) => Entry::Closed,
         };
-        CompiledBlock { entry, at_end }
+        CompiledBlock {
+            entry,
+            is_limit: plan.is_limit(rank),
+            at_end,
+        }
     }
 
     /// Emits a version of a block, which starts with `forms`. Returns the forms after its steps.
     fn version(&mut self, rank: Rank, mut forms: Forms) -> FormList {
         let block = &self.plan.code.blocks[rank as usize];
-        let max_rank = self
-            .b
-            .get(I32, self.context, offset_of!(Context, warp.max_rank));
-        let yields =
-            self.b
-                .ins()
-                .icmp_imm_u(IntCC::UnsignedLessThanOrEqual, max_rank, i64::from(rank));
-        self.rarely(yields, |this| this.leave(rank, Status::AtStart));
+        self.registers = (self.b).get(I64, self.context, offset_of!(Context, warp.registers));
+        self.recent.here = (self.recent.at_blocks.get(&rank).cloned()).unwrap_or_default();
         self.forget_countdowns_in(rank, &forms);
         if let Some(reduction) = self.plan.reduction(rank) {
             self.reduction(rank, reduction, forms);
@@ -340,9 +350,8 @@ impl<'a, 'f> Translator<'a, 'f> {
 
     /// Translates the reduction that starts at a block, for a whole warp.
     fn reduction(&mut self, rank: Rank, reduction: &Reduction, mut forms: Forms) {
-        let synchronising = self.synchronising_lanes();
-        let missing = self.b.ins().bnot(synchronising);
-        self.rarely(missing, |this| this.leave(rank, Status::AtStart));
+        let lacks_lanes = self.lacks_lanes();
+        self.rarely(lacks_lanes, |this| this.leave(rank, Status::AtStart));
         for &rank in &reduction.blocks {
             self.count_block(&self.plan.code.blocks[rank as usize]);
         }
@@ -353,86 +362,8 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.jump_to(reduction.next);
     }
 
-    /// Has the running lanes start a block, whose forms they have.
-    fn jump_to(&mut self, rank: Rank) {
-        let usual = self.plan.usual_lanes(rank);
-        let target = match usual.is_some() && usual == self.constant_lanes {
-            true => self.usual_versions[&rank],
-            false => self.arrivals[&rank],
-        };
-        self.b.ins().jump(target, &[]);
-    }
-
-    fn synchronising_lanes(&mut self) -> Value {
-        (self.b).get(I32, self.context, offset_of!(Context, warp.synchronising))
-    }
-
-    /// Returns `status` from the stop of a block, with the registers ready for the `next`. No lanes may wait.
-    fn pause(&mut self, [rank, next]: [Rank; 2], forms: &Forms, status: Status) {
-        let running = self.running();
-        self.expand_for(next, forms, running);
-        let [rank, next, status] =
-            [rank, next, status as u32].map(|number| self.b.ins().iconst(I32, i64::from(number)));
-        self.save_running_lanes(rank);
-        (self.b).set(self.context, offset_of!(Context, next_rank), next);
-        self.b.ins().return_(&[status]);
-    }
-
-    /// Makes the arrival of the running lanes at a barrier, whose operands they all share.
-    fn arrive(&mut self, waits: bool) {
-        let [number, expected, vote] = LaneField::BARRIER_OPERANDS.map(|field| {
-            let operand = self.stored(self.plan.code.field(field), Form::UNIFORM);
-            self.value_at(operand, U64, None)
-        });
-        let (lanes, vote) = (self.running_bits(), self.b.ins().band_imm_u(vote, 1));
-        let all_if_true = self.b.ins().bmask(I32, vote);
-        let votes = self.b.ins().band(lanes, all_if_true);
-        let waits = self.b.ins().iconst(I8, i64::from(waits));
-        let arrival = self.b.get(I64, self.context, offset_of!(Context, arrival));
-        for (offset, value) in [
-            (offset_of!(BarrierArrival, lanes), lanes),
-            (offset_of!(BarrierArrival, waits), waits),
-            (offset_of!(BarrierArrival, number), number),
-            (offset_of!(BarrierArrival, expected), expected),
-            (offset_of!(BarrierArrival, votes), votes),
-        ] {
-            self.b.set(arrival, offset, value);
-        }
-    }
-
-    /// The lanes, other than the running ones, that may need their values in any of `slots`.
-    pub(super) fn lanes_that_need(&mut self, slots: &[Slot]) -> Value {
-        let mut lanes = self
-            .b
-            .get(I32, self.context, offset_of!(Context, warp.bystanders));
-        for place in &self.plan.waiting[self.rank as usize] {
-            let is_needed =
-                |&slot| (self.plan).is_needed_by_waiting_lanes(slot, [self.rank, *place]);
-            if slots.iter().any(is_needed) {
-                let waiting = self.b.use_var(self.waiting[place]);
-                lanes = self.b.ins().bor(lanes, waiting);
-            }
-        }
-        lanes
-    }
-
-    /// Makes `lanes` the running ones, leaves none waiting at the block `rank`, and starts that block.
-    fn take_turn(&mut self, rank: Rank, lanes: Value) {
-        let none = self.b.ins().iconst(I32, 0);
-        self.b.def_var(self.waiting[&rank], none);
-        self.forget_countdowns(|_| true);
-        self.set_running(Lanes::Computed(lanes));
-        self.jump_to(rank);
-    }
-
-    fn wait_at(&mut self, rank: Rank, lanes: Value) {
-        let waiting = self.b.use_var(self.waiting[&rank]);
-        let waiting = self.b.ins().bor(waiting, lanes);
-        self.b.def_var(self.waiting[&rank], waiting);
-    }
-
     /// Emits a segment, and the call of the interpreter for when one of its checks fails.
-    fn segment(&mut self, segment: Segment) {
+    pub(super) fn segment(&mut self, segment: Segment) {
         let after = self.b.create_block();
         let is_interpreted = segment.methods == [Method::Interpreted];
         let fallback = if is_interpreted {
@@ -446,6 +377,7 @@ impl<'a, 'f> Translator<'a, 'f> {
             _ => (self.steps(&segment, fallback), after),
         };
         self.b.ins().jump(next, &[]);
+        (self.recent.here).retain(|slot| segment.written.contains(slot));
         if has_checks {
             self.b.seal_block(fallback);
             self.b.switch_to_block(fallback);
@@ -456,124 +388,11 @@ impl<'a, 'f> Translator<'a, 'f> {
             let status = self.b.ins().ireduce(I32, status);
             const { assert!(Status::Conforming as u32 == 0) };
             self.rarely(status, |this| this.leave_with(segment.rank, status));
+            self.reload_recent();
             self.b.ins().jump(after, &[]);
             self.segments.push(segment);
         }
         self.b.seal_block(after);
         self.b.switch_to_block(after);
-    }
-
-    /// Translates the end of a block, at which the registers have `forms`.
-    fn end(&mut self, rank: Rank, mut forms: Forms) {
-        let block = &self.plan.code.blocks[rank as usize];
-        let (stop, next) = match (block.end, self.plan.after_stop(block, &forms)) {
-            (End::Jump(next), _) => return self.go(rank, next, &forms),
-            (End::Branch(predicate, ways), _) => return self.branch(rank, predicate, ways, &forms),
-            (End::Stop(stop, _), Some(next)) => (stop, next),
-            (End::Stop(..), None) => return self.leave(rank, Status::AtEnd),
-        };
-        if stop == Stop::Loop && !block.is_inside_reduction {
-            let is_used_up = self.has_used_up_issues();
-            self.rarely(is_used_up, |this| {
-                let mut waiting = this.b.ins().iconst(I32, 0);
-                for place in &this.plan.waiting[rank as usize] {
-                    let lanes = this.b.use_var(this.waiting[place]);
-                    waiting = this.b.ins().bor(waiting, lanes);
-                }
-                this.rarely(waiting, |this| this.leave(rank, Status::AtEnd));
-                this.pause([rank, next], &forms, Status::Paused);
-            });
-        } else if let Stop::WarpSync(_) | Stop::Barrier { .. } = stop {
-            let (lanes, all) = (self.running_bits(), self.synchronising_lanes());
-            let mut must_wait = self.b.ins().bxor(lanes, all);
-            if let Some(lacks_source) = self.lacks_source(block, &forms) {
-                must_wait = self.b.ins().bor(must_wait, lacks_source);
-            }
-            self.rarely(must_wait, |this| this.leave(rank, Status::AtEnd));
-            self.count_synchronisations(1);
-            if let Stop::Barrier { waits } = stop {
-                self.arrive(waits);
-                return self.pause([rank, next], &forms, Status::Arrived);
-            }
-            if block.synchronisation.is_some() {
-                let steps = block.steps.len()..block.steps.len() + 1;
-                let live = &self.plan.code.blocks[next as usize].live_at_start;
-                self.segment(Segment::new(self.plan, rank, steps, &mut forms, live));
-            }
-            let running = self.running();
-            self.expand_for(next, &forms, running);
-            return self.jump_to(next);
-        }
-        self.go(rank, next, &forms);
-    }
-
-    fn branch(&mut self, rank: Rank, predicate: u32, [taken, otherwise]: [Rank; 2], forms: &Forms) {
-        let lanes = self.running_bits();
-        let holds = self.stored_predicate(predicate);
-        let holds = self.b.ins().band(holds, lanes);
-        let fails = self.b.ins().bxor(holds, lanes);
-        let way = self.b.create_block();
-        let none_holds = self.b.ins().icmp_imm_u(IntCC::Equal, holds, 0);
-        self.on_way(none_holds, way, |this| this.go(rank, otherwise, forms));
-        let is_one_lane = self.constant_lanes.is_some_and(u32::is_power_of_two);
-        let may_part = self.plan.form(forms, predicate) == Form::Varying && !is_one_lane;
-        if may_part && self.plan.parts(rank, predicate, forms) && taken != otherwise {
-            let mut ways = [(taken, holds), (otherwise, fails)];
-            ways.sort_by_key(|&(rank, _)| rank);
-            let way = self.b.create_block();
-            self.on_way(fails, way, |this| this.part(rank, ways, forms));
-        } else if may_part {
-            self.rarely(fails, |this| this.leave(rank, Status::AtEnd));
-        }
-        self.go(rank, taken, forms);
-    }
-
-    /// Sends the running lanes two `ways`, each to a block. Those of the first run, and the others wait.
-    fn part(&mut self, rank: Rank, ways: [(Rank, Value); 2], forms: &Forms) {
-        let [(first, running), (second, waiting)] = ways;
-        self.flush_counts();
-        self.wait_at(second, waiting);
-        let go_on = |this: &mut Self, running: Lanes, waiting: Lanes| {
-            this.expand_for(second, forms, waiting);
-            this.set_running(running);
-            this.go(rank, first, forms);
-        };
-        if let Some((all, usual)) = self.constant_lanes.zip(self.plan.usual_lanes(first))
-            && usual & !all == 0
-            && usual != all
-        {
-            let are_usual = self
-                .b
-                .ins()
-                .icmp_imm_u(IntCC::Equal, running, i64::from(usual));
-            let way = self.b.create_block();
-            self.on_way(are_usual, way, |this| {
-                go_on(this, Lanes::Constant(usual), Lanes::Constant(all ^ usual))
-            });
-        }
-        go_on(self, Lanes::Computed(running), Lanes::Computed(waiting));
-    }
-
-    /// Takes the running lanes from one block to the next, and goes on with whichever come first. Lanes that
-    /// wait at that block join them.
-    fn go(&mut self, from: Rank, to: Rank, forms: &Forms) {
-        let running = self.running();
-        self.expand_for(to, forms, running);
-        for &place in self.plan.waiting[from as usize].range(..=to) {
-            let (waiting, way) = (self.b.use_var(self.waiting[&place]), self.b.create_block());
-            self.on_way(waiting, way, |this| {
-                this.flush_counts();
-                let lanes = this.bits_of(running);
-                let next = match place == to {
-                    true => this.b.ins().bor(lanes, waiting),
-                    false => {
-                        this.wait_at(to, lanes);
-                        waiting
-                    }
-                };
-                this.take_turn(place, next);
-            });
-        }
-        self.jump_to(to);
     }
 }
