@@ -33,6 +33,10 @@ impl Uninitialized {
         }
     }
 
+    pub(super) fn overlaps(&self, range: &Range<usize>) -> bool {
+        self.ranges.overlaps(range)
+    }
+
     pub(super) fn overlapping(&self, range: &Range<usize>) -> RangeSet<usize> {
         self.ranges.overlapping(range).cloned().collect()
     }

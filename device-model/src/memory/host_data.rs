@@ -301,6 +301,25 @@ impl Memory {
         Some(block.start.max(lowest)..block.end)
     }
 
+    /// Readies `offsets` of several chunks like the first of them, which has just been [opened](Self::open_host_data).
+    /// That fails where a chunk needs its pattern, or has no room for its copy.
+    pub(super) fn open_run_of_host_data(
+        &mut self,
+        offsets: &Range<usize>,
+        access: Access,
+    ) -> Option<()> {
+        let replica = self.replica.as_mut()?;
+        let part = replica.part.as_ref()?;
+        let (_, uninitialized) =
+            (part.blocks.iter()).find(|(block, _)| block.contains(&offsets.start))?;
+        let chunks = offsets.start / CHUNK..offsets.end.div_ceil(CHUNK);
+        if uninitialized.overlaps(&(chunks.start * CHUNK..chunks.end * CHUNK)) {
+            return None;
+        }
+        let mut written = chunks.filter(|_| access == Access::Write);
+        written.try_for_each(|chunk| replica.undo_log.save(&part.wave, chunk))
+    }
+
     /// Makes the whole `lines` of a replica valid for one kind of access, apart from those that it buffers.
     pub(super) fn open_in_place(&mut self, lines: Range<usize>, access: Access) {
         self.raise_marks_to(lines.clone(), access, COLD);

@@ -55,6 +55,9 @@ const RESIDENT: u8 = u8::MAX;
 /// bytes.
 pub(super) const CHUNK: usize = 16 << 10;
 
+/// One that goes on from the chunk before validates this many, if they are initialized.
+const RUN: usize = 8 * CHUNK;
+
 /// Once more than this many bytes have been validated, the next epoch clears the table. That bounds
 /// the real memory that the table takes.
 const MAX_VALIDATED: usize = 512 << 20;
@@ -373,11 +376,20 @@ impl Memory {
         let tail = block.end / LINE * LINE;
         let range = if offset < tail {
             let chunk = offset / CHUNK * CHUNK;
-            let range = chunk.max(block.start)..tail.min(chunk + CHUNK);
+            let [range, run] =
+                [CHUNK, RUN].map(|len| chunk.max(block.start)..tail.min(chunk + len));
+            let goes_on =
+                chunk > block.start && self.table[mark_position(chunk - LINE, access)] != UNKNOWN;
+            let range = if goes_on && self.opens_run(&run, access) {
+                run
+            } else {
+                range
+            };
             // A replica must notice the first write, even after a read.
             match self.is_replica() {
                 true => self.open_in_place(range.clone(), access),
-                false => self.table[entries(range.clone())].fill(COLD),
+                false => (self.table[entries(range.clone())].iter_mut())
+                    .for_each(|mark| *mark = COLD.max(*mark)),
             }
             range
         } else {
@@ -390,6 +402,14 @@ impl Memory {
         self.uninitialized.fill(&mut self.region, range.clone());
         self.lines.validated_bytes += range.len();
         self.lines.validated.insert(range);
+    }
+
+    /// Readies `offsets` of a block, whose first chunk is open, to get their marks at once. Returns whether it could.
+    fn opens_run(&mut self, offsets: &Range<usize>, access: Access) -> bool {
+        match self.is_replica() {
+            true => self.open_run_of_host_data(offsets, access).is_some(),
+            false => !self.uninitialized.overlaps(offsets),
+        }
     }
 
     /// The block at `offset`, if accesses to it count as traffic. A resident block that has no marks

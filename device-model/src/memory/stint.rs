@@ -209,8 +209,10 @@ pub(super) fn add_to_working_set(stints: &[Stint], working_set: &mut WorkingSet)
             .chunk_by(|a, b| a.0 == b.0)
             .flat_map(of_chunk)
             .peekable();
-        while let Some(mut run) = runs.next() {
-            while let Some(next) = runs.next_if(|next| next.start == run.end) {
+        let limit = working_set.limit().unwrap_or(0) as usize;
+        while let Some(mut run) = runs.next().filter(|_| working_set.limit().is_some()) {
+            while let Some(next) = runs.next_if(|next| next.start == run.end && run.len() <= limit)
+            {
                 run.end = next.end;
             }
             working_set.insert(run, direction);

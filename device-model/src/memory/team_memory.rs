@@ -87,12 +87,24 @@ impl Memory {
     /// Zeroes what has been written to the local memory of so many `lanes`.
     fn zero_locals(&mut self, lanes: usize) {
         let LocalExtent { lowest, highest } = std::mem::take(&mut self.team_memory.local);
-        let len = (highest + 8).saturating_sub(lowest) as usize;
+        let start = lowest as usize / LINE * LINE;
+        let len = (highest as usize + 8)
+            .next_multiple_of(LINE)
+            .saturating_sub(start);
         for lane in (0..lanes.min(self.lanes_with_locals())).filter(|_| len > 0) {
-            let bytes = self.own_bytes(self.local(lane) + lowest as usize, len);
-            // Reading a page that no lane has touched takes no memory, but writing it would.
-            if bytes.iter().fold(0, |bits, &byte| bits | byte) != 0 {
-                bytes.fill(0);
+            for line in self
+                .own_bytes(self.local(lane) + start, len)
+                .as_chunks_mut::<LINE>()
+                .0
+            {
+                // Reading a page that no lane has touched takes no memory, but writing it would.
+                if bytemuck::cast::<_, [u64; LINE / 8]>(*line)
+                    .into_iter()
+                    .fold(0, |bits, word| bits | word)
+                    != 0
+                {
+                    *line = [0; LINE];
+                }
             }
         }
     }

@@ -62,23 +62,34 @@ impl Memory {
         lines.iter().filter_map(block_of).collect()
     }
 
-    /// The blocks of the host's data that the launch has written. Some are missed if the table has been
-    /// cleared since it began.
-    pub(crate) fn written_blocks(&self) -> RangeSet<usize> {
-        let first = self.lines.first_epoch;
-        let is_written = |range: &&Range<usize>| {
-            let (entries, _) = self.table[entries((*range).clone())].as_chunks::<ENTRY>();
-            let latest = entries.iter().map(|&entry| u16::from_le_bytes(entry)).max();
-            latest.is_some_and(|entry| entry.to_le_bytes()[Access::Write as usize] >= first)
-        };
-        self.blocks_of(
-            &self
-                .lines
-                .validated
-                .iter()
-                .filter(is_written)
-                .cloned()
-                .collect(),
-        )
+    /// Where the launch's later teams are likely to write the host's data: in the blocks that it has written so far,
+    /// but not amid chunks that it has only read. libgomp puts many arrays into one block. Accesses are missed if the
+    /// table has been cleared since the launch began.
+    pub(crate) fn likely_writes(&self) -> RangeSet<usize> {
+        let (mut written, mut only_read) = (RangeSet::new(), Vec::<Range<usize>>::new());
+        for range in self.lines.validated.iter() {
+            for start in range.clone().step_by(CHUNK) {
+                let chunk = start..range.end.min(start + CHUNK);
+                let marks = &self.table[entries(chunk.clone())];
+                if marks.iter().fold(0, |latest, &mark| mark.max(latest)) < self.lines.first_epoch {
+                    continue;
+                }
+                let is_written = |latest: bool, entry: &[u8; ENTRY]| {
+                    latest | (entry[Access::Write as usize] >= self.lines.first_epoch)
+                };
+                match only_read.last_mut() {
+                    _ if marks.as_chunks().0.iter().fold(false, is_written) => {
+                        written.insert(chunk)
+                    }
+                    Some(run) if run.end == start => run.end = chunk.end,
+                    _ => only_read.push(chunk),
+                }
+            }
+        }
+        let mut likely = self.blocks_of(&written);
+        for run in only_read.into_iter().filter(|run| run.len() > 2 * CHUNK) {
+            likely.remove(run.start + CHUNK..run.end - CHUNK);
+        }
+        likely
     }
 }

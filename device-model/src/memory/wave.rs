@@ -32,7 +32,7 @@ pub(crate) struct Expectation {
     pub(crate) ordered: Range<usize>,
     /// The lines that all stints buffer, among them those of `ordered`.
     pub(crate) buffered: RangeSet<usize>,
-    /// The blocks that stints write.
+    /// Where stints write.
     pub(crate) written: RangeSet<usize>,
 }
 

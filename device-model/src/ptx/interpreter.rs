@@ -12,8 +12,8 @@ use super::access::{
 };
 use super::arithmetic::{evaluate, extend};
 use super::code::{
-    Address, BasicBlock, BlockId, FunctionCode, Input, LaneField, Op, PARAMETERS, POSITION,
-    Position, Stop, Terminator,
+    Address, BasicBlock, BlockId, FunctionCode, LaneField, Op, PARAMETERS, POSITION, Position,
+    Stop, Terminator,
 };
 use super::path::PathStep;
 use super::replay::Recorder;
@@ -123,7 +123,7 @@ impl<'a> Interpreter<'a> {
         recorder: &'a mut Recorder,
     ) -> Result<(), BadAccess> {
         for op in &block.ops {
-            let words = op.inputs().map(|input| read(frame, input));
+            let words = op.inputs().map(|input| input.word_in(frame));
             self.execute(op, frame)?;
             let result = match *op {
                 Op::WriteField { ty, .. } | Op::SetArgument { ty, .. } => extend(ty, words[0]),
@@ -148,25 +148,25 @@ impl<'a> Interpreter<'a> {
                 frame[to as usize] = evaluate(
                     operation,
                     ty,
-                    [read(frame, a), read(frame, b), read(frame, c)],
+                    [a.word_in(frame), b.word_in(frame), c.word_in(frame)],
                 );
             }
             Op::Load { ty, to, at } => {
-                let offset = self.locate(read(frame, at.base), at, ty, None)?;
+                let offset = self.locate(at.base.word_in(frame), at, ty, None)?;
                 frame[to as usize] = extend(ty, self.memory.read(offset));
             }
             Op::Store { ty, from, at } => {
-                let value = read(frame, from);
-                let offset = self.locate(read(frame, at.base), at, ty, Some(value))?;
+                let value = from.word_in(frame);
+                let offset = self.locate(at.base.word_in(frame), at, ty, Some(value))?;
                 self.store(offset, ty, value);
             }
             Op::ReadField { field, to } => frame[to as usize] = self.lane.get(field),
             Op::WriteField { field, ty, from } => {
-                self.lane.set(field, extend(ty, read(frame, from)))
+                self.lane.set(field, extend(ty, from.word_in(frame)))
             }
             Op::SetArgument { index, ty, from } => {
                 frame[self.code.registers.len() + (PARAMETERS + index) as usize] =
-                    extend(ty, read(frame, from));
+                    extend(ty, from.word_in(frame));
             }
         }
         Ok(())
@@ -218,13 +218,5 @@ impl<'a> Interpreter<'a> {
             let place = mix(0, aligned as u64);
             **changes ^= mix(place, old) ^ mix(place, self.memory.read(aligned));
         }
-    }
-}
-
-#[inline]
-fn read(frame: &[u64], value: Input) -> u64 {
-    match value {
-        Input::Register(register) => frame[register as usize],
-        Input::Constant(constant) => constant,
     }
 }

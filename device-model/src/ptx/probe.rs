@@ -10,6 +10,8 @@
 //! A probe can also *follow* some warps, to hear of their whole [paths](super::path). Such a warp
 //! runs on the interpreter meanwhile, so that compiled code needs no instrumentation for it.
 
+use std::any::Any;
+
 use micsim_sim_core::{DeviceAddr, DeviceRange};
 
 pub(crate) use super::abi::Lock;
@@ -77,6 +79,15 @@ pub(crate) trait Probe {
         false
     }
 
+    /// A probe that follows, on another thread, just those teams of a batch that this one is sure to follow. The
+    /// batch starts with the team `first`, and `is_next` says whether all earlier teams have been counted.
+    fn deputy(&self, _first: u32, _is_next: bool) -> Option<Box<dyn Deputy>> {
+        None
+    }
+
+    /// Takes over what a deputy has heard of a team, just before that is [counted](Self::team_counted) here.
+    fn hear_from(&mut self, _deputy: &mut dyn Deputy, _team: u32) {}
+
     /// Whether the probe follows the next turn of a warp that has had `issues` so far. Called only
     /// in a team for which [`follows_team`](Self::follows_team) was true of some probe.
     fn follows_turn(&mut self, _warp: usize, _issues: u64) -> bool {
@@ -86,6 +97,9 @@ pub(crate) trait Probe {
     /// A lane has run from one stop to the next, in a turn that is followed.
     fn path(&mut self, _piece: PathPiece) {}
 }
+
+/// See [`Probe::deputy`].
+pub(crate) trait Deputy: Probe + Any + Send {}
 
 /// The counts of a team that has finished.
 pub(crate) struct TeamCounts<'a> {
@@ -275,6 +289,18 @@ impl<A: Probe, B: Probe> Probe for (Option<&mut A>, Option<&mut B>) {
                 .1
                 .as_ref()
                 .is_some_and(|probe| probe.would_follow_team(team, issues_before))
+    }
+
+    fn deputy(&self, first: u32, is_next: bool) -> Option<Box<dyn Deputy>> {
+        match self {
+            (Some(only), None) => only.deputy(first, is_next),
+            (None, Some(only)) => only.deputy(first, is_next),
+            _ => None,
+        }
+    }
+
+    fn hear_from(&mut self, deputy: &mut dyn Deputy, team: u32) {
+        tell_both!(self.hear_from(deputy, team));
     }
 
     fn follows_turn(&mut self, warp: usize, issues: u64) -> bool {

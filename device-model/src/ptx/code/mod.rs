@@ -268,6 +268,17 @@ pub(super) enum Input {
     Constant(u64),
 }
 
+impl Input {
+    /// The operand's value, given the registers in a `frame`.
+    #[inline(always)]
+    pub(super) fn word_in(self, frame: &[u64]) -> u64 {
+        match self {
+            Self::Register(register) => frame[register as usize],
+            Self::Constant(word) => word,
+        }
+    }
+}
+
 /// The memory operand of a load or store: `base + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Address {

@@ -22,7 +22,8 @@ use super::context::{JitContext, Stubs};
 use super::descriptor::AccessDescriptor;
 use super::operations::{machine_type, reinterpret};
 use super::stubs::{
-    check_bounds, count_line, count_without_branch, entry_of, local_offset, start_in_replica,
+    check_bounds, count_line, count_without_branch, entry_of, local_offset,
+    predicted_start_in_replica, start_in_replica,
 };
 use super::translate::{CheckValues, Translator};
 use crate::memory::lines::COLD;
@@ -140,7 +141,10 @@ impl Translator<'_, '_> {
             (this.b.ins()).jump(done, outcome.map(BlockArg::from).as_slice());
             outcome
         };
-        let start = self.start_for(offset);
+        let start = match at.seems_local {
+            true => values.region,
+            false => self.predicted_start_for(offset),
+        };
         let pointer = self.b.ins().iadd(start, in_region);
         finish(self, pointer);
 
@@ -177,6 +181,25 @@ impl Translator<'_, '_> {
         }
     }
 
+    /// The same for a single access. A library mostly accesses its own variables and the stack.
+    fn predicted_start_for(&mut self, offset: Value) -> Value {
+        let CheckValues { region, shared, .. } = self.check_values();
+        let (expected, other) = match (
+            self.environment.sizes.is_replica,
+            self.activation().is_library,
+        ) {
+            (false, _) => return region,
+            (true, true) => ((false, region), offset_of!(JitContext, shared)),
+            (true, false) => ((true, shared), offset_of!(JitContext, region)),
+        };
+        let slot = self.context_slot;
+        predicted_start_in_replica(self.b, offset, expected, |b| {
+            let on_stack = b.ins().stack_addr(I64, slot, 0);
+            let context = b.get(I64, on_stack, 0);
+            b.get(I64, context, other)
+        })
+    }
+
     /// The offset in the region of an address in the lane's local memory. Goes to `slow` for any other.
     fn check_local(&mut self, addr: Value, ty: Type, access: Access, slow: Block) -> Value {
         let context = self.b.word(self.environment.context);
@@ -191,7 +214,7 @@ impl Translator<'_, '_> {
     fn check_line(&mut self, offset: Value, access: Access, misses_at_random: bool, slow: Block) {
         let CheckValues { table, epoch, .. } = self.check_values();
         let entry = entry_of(self.b, table, offset);
-        let missed = offset_of!(JitContext, missed) + access as usize * size_of::<u64>();
+        let missed = JitContext::offset_of_missed(access);
         if misses_at_random {
             let context = self.context_from_stack();
             return count_without_branch(self.b, (entry, access), epoch, (context, missed), slow);

@@ -17,6 +17,9 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 
+/// The bytes of a vector, which are the most that Cranelift has.
+pub(super) const VECTOR: usize = 16;
+
 pub(in crate::ptx) struct Backend {
     module: ManuallyDrop<JITModule>,
     function: cranelift_codegen::Context,

@@ -3,21 +3,16 @@
 //! The band's lines are adjacent, so their marks are too, and one vector holds those of eight lines. All
 //! must be wholly allocated but the last. A guard follows each block, so they are then in one block.
 
-use std::mem::offset_of;
-
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{Block, ConstantData, InstBuilder, MemFlagsData, Value};
 
-use super::backend::BuilderExt;
+use super::backend::{BuilderExt, VECTOR};
 use super::context::JitContext;
 use super::streams::Band;
 use super::stubs::{check_bounds, entry_of};
 use super::translate::Translator;
 use crate::memory::lines::{COLD, ENTRY, LINE};
-
-/// The bytes of a vector.
-const VECTOR: usize = 16;
 
 impl Translator<'_, '_> {
     /// Counts the lines of a band whose stream starts at `addr`, over so many `trips`. Goes to `unknown`
@@ -140,8 +135,7 @@ impl Translator<'_, '_> {
             self.b.switch_to_block(block);
             if counts {
                 let context = self.context_from_stack();
-                let missed =
-                    offset_of!(JitContext, missed) + band.access as usize * size_of::<u64>();
+                let missed = JitContext::offset_of_missed(band.access);
                 let (total, bytes) = (self.b.get(I64, context, missed), self.b.use_var(traffic));
                 let total = self.b.ins().iadd(total, bytes);
                 self.b.set(context, missed, total);

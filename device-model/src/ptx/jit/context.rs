@@ -4,7 +4,10 @@
 //! their offsets. It calls the `extern "C"` methods here through the [stubs](super::stubs).
 #![expect(unsafe_code)]
 
+use std::mem::offset_of;
 use std::ptr::{NonNull, null_mut};
+
+use micsim_sim_core::Access;
 
 use super::descriptor::AccessDescriptor;
 use super::ranges::{LoopPlan, MAX_LOOP_STORES, split_silent_stores};
@@ -156,6 +159,11 @@ pub(super) struct Stubs {
 }
 
 impl JitContext {
+    /// Where the bytes of one direction that have missed the cache are counted.
+    pub(super) fn offset_of_missed(access: Access) -> usize {
+        offset_of!(Self, missed) + access as usize * size_of::<u64>()
+    }
+
     /// The access whose address and [`AccessDescriptor`] are in `arguments`.
     pub(super) fn access_in_arguments(&self) -> MemoryAccess {
         AccessDescriptor(self.arguments[1]).at(self.arguments[0])

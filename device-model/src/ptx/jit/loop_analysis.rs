@@ -172,10 +172,7 @@ impl CountedLoop {
 
     /// The operations of the path, with their roles.
     pub(super) fn ops<'a>(&self, code: &'a FunctionCode) -> impl Iterator<Item = (&'a Op, OpRole)> {
-        let ops = self
-            .path
-            .iter()
-            .flat_map(|it| &code.blocks[it.id as usize].ops);
+        let ops = ops_of(code, &self.path).into_iter().map(|(op, _)| op);
         ops.zip(self.roles.iter().copied())
     }
 }

@@ -132,15 +132,44 @@ pub(in crate::ptx) fn count_without_branch(
     b.set(base, counter, total);
 }
 
-/// Which of a replica's two starts, its own and that of the host's data, an offset counts from. Lane 0's
-/// element may lie a little below the host's data, where no block does.
-pub(in crate::ptx) fn start_in_replica(
+/// The offsets from this on count from the start of the host's data in a replica. Lane 0's element may lie a little
+/// below that data, where no block does.
+const LOWEST_SHARED: i64 = (FIRST_SHARED - LANES * size_of::<u64>()) as i64;
+
+/// The same as [`start_in_replica`], by a branch, which keeps the test out of the time that a load takes. The code
+/// expects an offset of the host's data if `expects_shared`, and has that start as `usual`. `other` loads the other start.
+pub(in crate::ptx) fn predicted_start_in_replica(
+    b: &mut FunctionBuilder,
+    offset: Value,
+    (expects_shared, usual): (bool, Value),
+    other: impl FnOnce(&mut FunctionBuilder) -> Value,
+) -> Value {
+    let unexpected = if expects_shared {
+        IntCC::SignedLessThan
+    } else {
+        IntCC::SignedGreaterThanOrEqual
+    };
+    let is_other = b.ins().icmp_imm_s(unexpected, offset, LOWEST_SHARED);
+    let (rare, after) = (b.cold_block(), b.next_block());
+    b.ins().brif(is_other, rare, &[], after, &[usual.into()]);
+    b.seal_block(rare);
+    b.switch_to_block(rare);
+    let start = other(b);
+    b.ins().jump(after, &[start.into()]);
+    b.seal_block(after);
+    b.switch_to_block(after);
+    b.append_block_param(after, I64)
+}
+
+/// Which of a replica's two starts, its own and that of the host's data, an offset counts from.
+pub(super) fn start_in_replica(
     b: &mut FunctionBuilder,
     offset: Value,
     [own, shared]: [Value; 2],
 ) -> Value {
-    let lowest = (FIRST_SHARED - LANES * size_of::<u64>()) as i64;
-    let is_own = b.ins().icmp_imm_s(IntCC::SignedLessThan, offset, lowest);
+    let is_own = b
+        .ins()
+        .icmp_imm_s(IntCC::SignedLessThan, offset, LOWEST_SHARED);
     b.ins().select(is_own, own, shared)
 }
 

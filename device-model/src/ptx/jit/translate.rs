@@ -187,7 +187,7 @@ pub(super) struct Translator<'a, 'f> {
     /// The code that returns [`FAULTED`], by the first block of each activation that can fault.
     faults: BTreeMap<BlockId, ir::Block>,
     /// Where the host's stack has the address of the context.
-    context_slot: StackSlot,
+    pub(super) context_slot: StackSlot,
     /// The pointer to the running [`Lane`]. This and `frame` change when the code switches lanes.
     pub(super) lane: Variable,
     pub(super) frame: Variable,

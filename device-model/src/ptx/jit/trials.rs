@@ -9,7 +9,7 @@ use micsim_ptx::Type;
 use super::op_role::OpRole;
 use crate::hash::mix;
 use crate::ptx::arithmetic::{evaluate, extend};
-use crate::ptx::code::{FunctionCode, Input, Op};
+use crate::ptx::code::{FunctionCode, Op};
 
 /// The first two operands of each operation in one trip. That of an access is its address.
 type Operands = Vec<[u64; 2]>;
@@ -52,10 +52,7 @@ impl Trials {
 /// Computes the inductions of one trip in `frame`.
 fn try_trip(ops: &[(&Op, OpRole)], frame: &mut [u64]) -> Operands {
     let try_op = |&(op, role): &(&Op, OpRole)| {
-        let mut words = op.inputs().map(|input| match input {
-            Input::Register(register) => frame[register as usize],
-            Input::Constant(word) => word,
-        });
+        let mut words = op.inputs().map(|input| input.word_in(frame));
         match (*op, role) {
             (Op::Load { at, .. } | Op::Store { at, .. }, _) => {
                 words[0] = words[0].wrapping_add_signed(at.offset)

@@ -10,13 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use cranelift_frontend::Variable;
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
 
 use super::backend::BuilderExt;
 use super::loop_analysis::CountedLoop;
+use super::loop_path::PathBlock;
 use super::op_role::OpRole;
 use super::operations::{machine_type, negate};
 use super::translate::Translator;
@@ -71,6 +72,17 @@ impl Body {
     }
 }
 
+/// The variables that grow by a constant in each trip.
+struct TripCounters {
+    /// The trip's number.
+    trip: Variable,
+    /// For each stream, its distance from its start. It has none if the host's addressing modes can scale the
+    /// trip's number by its stride.
+    offset_of_stream: Vec<Option<Variable>>,
+    /// Each of those once, with its stride.
+    offsets: Vec<(Variable, Value)>,
+}
+
 impl Translator<'_, '_> {
     /// Emits the code that runs so many `trips` along the path, and returns how many it has made, which
     /// is at least one. `streams` has the start and the stride of each. Emitting goes on after the last
@@ -84,35 +96,10 @@ impl Translator<'_, '_> {
         let (code, head) = (self.code, counted.head);
         let body = Body::new(counted, code, &self.placement.live[head as usize]);
 
-        // The copy has variables of its own for all its registers, and does not touch the frame.
         self.values.clear();
-        let mut variables = BTreeMap::new();
-        for &register in &body.needed {
-            let ty = machine_type(code.registers[register as usize]);
-            let variable = self.b.declare_var(ty);
-            if self.placement.live[head as usize][register as usize] {
-                let value = self.register(register);
-                self.b.def_var(variable, value);
-            }
-            variables.insert(register, variable);
-        }
-        let trip = self.b.declare_var(I64);
+        let mut variables = self.variables_of_copy(&body, head);
         let first = self.vector_loop(counted, &body, trips, streams);
-        self.b.def_var(trip, first);
-        // The host's addressing modes scale the trip's number by these strides. Each other has an offset.
-        let mut offsets = BTreeMap::new();
-        let stream_strides = streams.iter().zip(&counted.streams.strides);
-        let offset_of_stream = Vec::from_iter(stream_strides.map(|(&[_, stride], &constant)| {
-            let key = constant.ok_or(stride);
-            (!matches!(constant, Some(0 | 1 | 2 | 4 | 8))).then(|| {
-                let (offset, _) = *offsets
-                    .entry(key)
-                    .or_insert_with(|| (self.b.declare_var(I64), stride));
-                let start = self.b.ins().imul(first, stride);
-                self.b.def_var(offset, start);
-                offset
-            })
-        }));
+        let counters = self.start_counters(counted, first, streams);
         self.load_check_values_of_loop();
         let copies =
             BTreeMap::from_iter(counted.path.iter().map(|it| (it.id, self.b.create_block())));
@@ -138,15 +125,9 @@ impl Translator<'_, '_> {
             for (op, &role) in block.ops.iter().zip(&mut roles) {
                 let access = (role == OpRole::StridedAccess).then(|| accesses.next());
                 let place = access.flatten().map(|access| {
-                    let [start, stride] = streams[access.stream];
-                    let offset = match offset_of_stream[access.stream] {
-                        Some(offset) => self.b.use_var(offset),
-                        None => {
-                            let trip = self.b.use_var(trip);
-                            self.b.ins().imul(trip, stride)
-                        }
-                    };
-                    (self.b.ins().iadd(start, offset), access.distance)
+                    let pointer =
+                        self.pointer_in_trip(&counters, access.stream, streams[access.stream]);
+                    (pointer, access.distance)
                 });
                 if body.keeps(op) {
                     self.op(op, place);
@@ -157,41 +138,22 @@ impl Translator<'_, '_> {
                     self.b.def_var(variable, self.values[&register]);
                 }
             }
-            let next = match (block.end, on_path.expected) {
-                (Terminator::Branch(_, ways), Some(holds)) => ways[usize::from(!holds)],
-                (Terminator::Branch(predicate, ways), None) => {
-                    let holds = self.read(Input::Register(predicate), Type::Predicate);
-                    let (condition, target, next) = match on_path.stays_if {
-                        None => (holds, copies[&ways[0]], ways[1]),
-                        Some(true) => (negate(self.b, holds), exit, ways[0]),
-                        Some(false) => (holds, exit, ways[1]),
-                    };
-                    self.b.branch_if(condition, target);
-                    next
-                }
-                (end, _) => end.successors()[0],
-            };
+            let next = self.branch_off_path(on_path, &copies, exit);
             if next != head {
                 self.b.ins().jump(copies[&next], &[]);
             }
         }
-        let one = self.b.word(1);
-        for (variable, step) in offsets.into_values().chain([(trip, one)]) {
-            let value = self.b.use_var(variable);
-            let value = self.b.ins().iadd(value, step);
-            self.b.def_var(variable, value);
-        }
-        let made = self.b.use_var(trip);
+        let made = self.count_trip(&counters);
         let goes_on = self.b.ins().icmp(IntCC::NotEqual, made, trips);
         self.b.ins().brif(goes_on, copies[&head], &[], after, &[]);
 
-        let has_exits = counted.path.iter().any(|block| block.stays_if.is_some());
+        let has_exits = counted.trips_until_exit.is_some();
         if has_exits {
             self.b.switch_to_block(exit);
             for (variable, value) in at_start_of_trip {
                 self.b.def_var(variable, value);
             }
-            let before = self.b.use_var(trip);
+            let before = self.b.use_var(counters.trip);
             let checked = self.entrance(head);
             self.b.ins().brif(before, after, &[], checked, &[]);
         }
@@ -199,9 +161,102 @@ impl Translator<'_, '_> {
         variables.retain(|register, _| body.carried.contains(register));
         self.read_variables(&variables, head);
         if has_exits {
-            self.b.use_var(trip)
+            self.b.use_var(counters.trip)
         } else {
             trips
+        }
+    }
+
+    /// The copy has variables of its own for all its registers, and does not touch the frame.
+    fn variables_of_copy(&mut self, body: &Body, head: BlockId) -> BTreeMap<Register, Variable> {
+        let declare = |&register: &Register| {
+            let ty = machine_type(self.code.registers[register as usize]);
+            let variable = self.b.declare_var(ty);
+            if self.placement.live[head as usize][register as usize] {
+                let value = self.register(register);
+                self.b.def_var(variable, value);
+            }
+            (register, variable)
+        };
+        body.needed.iter().map(declare).collect()
+    }
+
+    /// Declares the counters, as they stand in the trip number `first`.
+    fn start_counters(
+        &mut self,
+        counted: &CountedLoop,
+        first: Value,
+        streams: &[[Value; 2]],
+    ) -> TripCounters {
+        let trip = self.b.declare_var(I64);
+        self.b.def_var(trip, first);
+        let mut offsets = BTreeMap::new();
+        let strides = streams.iter().zip(&counted.streams.strides);
+        let offset_of_stream = Vec::from_iter(strides.map(|(&[_, stride], &constant)| {
+            (!matches!(constant, Some(0 | 1 | 2 | 4 | 8))).then(|| {
+                let known = offsets.entry(constant.ok_or(stride));
+                let (offset, _) = *known.or_insert_with(|| (self.b.declare_var(I64), stride));
+                let start = self.b.ins().imul(first, stride);
+                self.b.def_var(offset, start);
+                offset
+            })
+        }));
+        TripCounters {
+            trip,
+            offset_of_stream,
+            offsets: offsets.into_values().collect(),
+        }
+    }
+
+    /// Where a stream stands in the present trip.
+    fn pointer_in_trip(
+        &mut self,
+        counters: &TripCounters,
+        stream: usize,
+        [start, stride]: [Value; 2],
+    ) -> Value {
+        let offset = match counters.offset_of_stream[stream] {
+            Some(offset) => self.b.use_var(offset),
+            None => {
+                let trip = self.b.use_var(counters.trip);
+                self.b.ins().imul(trip, stride)
+            }
+        };
+        self.b.ins().iadd(start, offset)
+    }
+
+    /// Advances the counters, and returns the trips that have been made.
+    fn count_trip(&mut self, counters: &TripCounters) -> Value {
+        let one = self.b.word(1);
+        for &(variable, step) in counters.offsets.iter().chain([&(counters.trip, one)]) {
+            let value = self.b.use_var(variable);
+            let value = self.b.ins().iadd(value, step);
+            self.b.def_var(variable, value);
+        }
+        self.b.use_var(counters.trip)
+    }
+
+    /// Emits a block's branch to another of the `copies` or to the `exit`, unless a guard has settled its way.
+    /// Returns the block that follows otherwise.
+    fn branch_off_path(
+        &mut self,
+        on_path: &PathBlock,
+        copies: &BTreeMap<BlockId, Block>,
+        exit: Block,
+    ) -> BlockId {
+        match (self.code.blocks[on_path.id as usize].end, on_path.expected) {
+            (Terminator::Branch(_, ways), Some(holds)) => ways[usize::from(!holds)],
+            (Terminator::Branch(predicate, ways), None) => {
+                let holds = self.read(Input::Register(predicate), Type::Predicate);
+                let (condition, target, next) = match on_path.stays_if {
+                    None => (holds, copies[&ways[0]], ways[1]),
+                    Some(true) => (negate(self.b, holds), exit, ways[0]),
+                    Some(false) => (holds, exit, ways[1]),
+                };
+                self.b.branch_if(condition, target);
+                next
+            }
+            (end, _) => end.successors()[0],
         }
     }
 

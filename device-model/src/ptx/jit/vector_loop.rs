@@ -10,7 +10,7 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{self, Endianness, InstBuilder, MemFlagsData, Value};
 use micsim_ptx::Type;
 
-use super::backend::BuilderExt;
+use super::backend::{BuilderExt, VECTOR};
 use super::loop_analysis::CountedLoop;
 use super::op_role::OpRole;
 use super::operations::{compute, machine_type};
@@ -19,12 +19,9 @@ use super::trips::MIN_TRIPS;
 use super::unchecked::Body;
 use crate::ptx::code::{Input, Op, Operation, Register};
 
-/// The bytes of a vector.
-const VECTOR: u64 = 16;
-
 /// The vector that holds values of type `ty`.
 fn vector_type(ty: Type) -> ir::Type {
-    let lanes = (VECTOR / ty.size()) as u32;
+    let lanes = (VECTOR as u64 / ty.size()) as u32;
     (machine_type(ty).by(lanes)).expect("Cranelift has all vectors of 128 bits")
 }
 
@@ -49,7 +46,12 @@ impl Translator<'_, '_> {
         streams: &[[Value; 2]],
     ) -> Value {
         let none = self.b.word(0);
-        const { assert!(MIN_TRIPS > VECTOR / 4, "the first vector must be full") };
+        const {
+            assert!(
+                MIN_TRIPS > VECTOR as u64 / 4,
+                "the first vector must be full"
+            )
+        };
         let Some(size) = self.element_size(counted, body) else {
             return none;
         };

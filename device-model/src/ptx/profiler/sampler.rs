@@ -10,12 +10,13 @@
 //! team is followed again near its end, where the atomic operations of a reduction are. The lengths
 //! of all teams are counted exactly, so that the sample can be scaled up.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::ptx::code::LaneMode;
 use crate::ptx::path::PathPiece;
-use crate::ptx::probe::{Probe, Subscription, TeamCounts};
+use crate::ptx::probe::{Deputy, Probe, Subscription, TeamCounts};
 
 /// The effort of following one lane through one instruction is 1. That of studying the warp's
 /// instruction afterwards, however many lanes it has, is this.
@@ -216,6 +217,8 @@ impl Sampler {
     }
 }
 
+impl Deputy for Sampler {}
+
 impl Probe for Sampler {
     fn subscription(&self) -> Subscription {
         Subscription::default()
@@ -256,6 +259,28 @@ impl Probe for Sampler {
             tail_starts,
         });
         true
+    }
+
+    fn deputy(&self, first: u32, is_next: bool) -> Option<Box<dyn Deputy>> {
+        // The tails of the cluster's last team start where the team before it has ended. Without a sample, all
+        // teams after the cluster would seem unusual.
+        let lacks_tails = first + 1 == self.cluster.end && !is_next;
+        if lacks_tails || self.sample.is_empty() {
+            return None;
+        }
+        Some(Box::new(Self {
+            cluster: self.cluster.clone(),
+            allowance_of_team: self.allowance_of_team,
+            unusual_teams: MAX_UNUSUAL_TEAMS,
+            last_warps: self.last_warps.clone(),
+            ..Self::new(self.teams, None)
+        }))
+    }
+
+    fn hear_from(&mut self, deputy: &mut dyn Deputy, number: u32) {
+        if let Some(deputy) = (deputy as &mut dyn Any).downcast_mut::<Self>() {
+            self.running = (deputy.sample.extract_if(.., |team| team.number == number)).next();
+        }
     }
 
     fn follows_turn(&mut self, index: usize, issues: u64) -> bool {

@@ -73,8 +73,15 @@ pub(super) fn profile(
             teams: share.teams,
             in_cluster,
         });
-        let mut study = TeamStudy::of(team, index, weight, program, spaces, &mut totals, touches);
-        touches = std::mem::take(&mut study.touches);
+        let study = TeamStudy::of(
+            team,
+            index,
+            weight,
+            program,
+            spaces,
+            &mut totals,
+            &mut touches,
+        );
         studies.push(study);
     }
 

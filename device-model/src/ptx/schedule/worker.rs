@@ -4,8 +4,10 @@
 //! It then abandons the wave, as it does after any fault, and the launch's own thread runs the
 //! batches again.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use micsim_sim_core::{DeviceFault, Duration, Geometry, Work};
 
@@ -14,7 +16,8 @@ use super::{Kernel, Launch, LaunchBuffers, Scheduler};
 use crate::memory::Memory;
 use crate::memory::wave::Wave;
 use crate::ptx::jit::Jit;
-use crate::ptx::probe::{Probe, Subscription, TeamCounts};
+use crate::ptx::path::PathPiece;
+use crate::ptx::probe::{Deputy, Probe, Subscription, TeamCounts};
 use crate::ptx::program::Program;
 use crate::ptx::simt::Streams;
 use crate::ptx::{Services, Settings};
@@ -29,6 +32,9 @@ pub(super) struct Worker {
     jit: Option<Jit>,
 }
 
+/// The probes that follow teams of some batches, by the batches' numbers.
+pub(super) type Deputies = BTreeMap<usize, Box<dyn Deputy>>;
+
 /// What all workers of a wave share.
 pub(super) struct Assignment<'a> {
     pub(super) program: &'a Program,
@@ -40,6 +46,7 @@ pub(super) struct Assignment<'a> {
     pub(super) division: Division,
     /// The batches of each stint of the wave.
     pub(super) stints: &'a [Range<usize>],
+    pub(super) deputies: Mutex<Deputies>,
     /// The number of the next stint that no worker has taken.
     pub(super) next: AtomicUsize,
     /// The most rounds that a batch of the launch has had so far.
@@ -57,6 +64,7 @@ pub(super) struct BatchCounts {
     pub(super) issues: Vec<u64>,
     pub(super) heap_calls: u64,
     pub(super) rounds: u64,
+    pub(super) deputy: Option<Box<dyn Deputy>>,
 }
 
 impl Probe for BatchCounts {
@@ -64,8 +72,25 @@ impl Probe for BatchCounts {
         Subscription::default()
     }
 
-    fn team_counted(&mut self, _: u32, counts: &TeamCounts) {
+    fn team_counted(&mut self, team: u32, counts: &TeamCounts) {
         self.issues.extend(counts.warp_issues);
+        if let Some(deputy) = &mut self.deputy {
+            deputy.team_counted(team, counts);
+        }
+    }
+
+    fn follows_team(&mut self, team: u32, warps: usize) -> bool {
+        (self.deputy.as_mut()).is_some_and(|deputy| deputy.follows_team(team, warps))
+    }
+
+    fn follows_turn(&mut self, warp: usize, issues: u64) -> bool {
+        (self.deputy.as_mut()).is_some_and(|deputy| deputy.follows_turn(warp, issues))
+    }
+
+    fn path(&mut self, piece: PathPiece) {
+        if let Some(deputy) = &mut self.deputy {
+            deputy.path(piece);
+        }
     }
 
     fn heap_called(&mut self) {
@@ -166,6 +191,11 @@ impl Worker {
         replica: &mut Memory,
         services: &mut WorkerServices,
     ) -> Option<Work> {
+        services.counts.deputy = (assignment
+            .deputies
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner))
+        .remove(&batch);
         let launch = Launch {
             program: assignment.program,
             jit: self.jit.as_mut(),

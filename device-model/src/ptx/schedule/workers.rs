@@ -15,12 +15,12 @@ use rangemap::RangeSet;
 use super::Scheduler;
 use super::division::Division;
 use super::threads::Threads;
-use super::worker::{Assignment, BatchCounts, Worker};
+use super::worker::{Assignment, BatchCounts, Deputies, Worker};
 use crate::memory::Memory;
 use crate::memory::lines::LINE;
 use crate::memory::stint::Conflict;
 use crate::memory::wave::{Expectation, MAX_THREADS, Wave, WaveFailure};
-use crate::ptx::probe::Subscription;
+use crate::ptx::probe::{Probe, Subscription};
 use crate::ptx::warp::LANES;
 
 /// About how long some work takes to simulate, in scalar instructions. The constants here have this unit.
@@ -124,7 +124,7 @@ pub(super) struct Waves<'a> {
     next_shared: usize,
     /// Whether the device's memory may have changed since the replicas were refreshed.
     is_stale: bool,
-    /// The blocks that the first team or an undone wave has written.
+    /// Where teams are likely to write, going by the first team and by undone waves.
     written: RangeSet<usize>,
     undone: u32,
     most_rounds: u64,
@@ -164,7 +164,7 @@ impl Workers {
             && self.prepare(scheduler, threads).is_some();
         Waves {
             written: match is_shared {
-                true => launch.memory.written_blocks(),
+                true => launch.memory.likely_writes(),
                 false => RangeSet::new(),
             },
             workers: self,
@@ -211,13 +211,13 @@ impl Waves<'_> {
     /// none, the scheduler is to run that batch itself.
     pub(super) fn run(&mut self, scheduler: &mut Scheduler, first: usize) -> usize {
         while self.threads > 1 && first >= self.next_shared {
-            let batches = self.length_of_wave(scheduler, first);
+            let (batches, deputies) = self.plan_wave(scheduler, first);
             if batches < 2 {
                 break;
             }
-            match self.run_wave(scheduler, first, batches) {
+            match self.run_wave(scheduler, first..first + batches, deputies) {
                 Ok(counts) => {
-                    self.keep(scheduler, first, &counts);
+                    self.keep(scheduler, first, counts);
                     return batches;
                 }
                 Err(end) => self.learn_from(scheduler, end, first + batches),
@@ -227,9 +227,9 @@ impl Waves<'_> {
         0
     }
 
-    /// The batches of the next wave. It ends before a team that the probe plans to follow, and takes in
-    /// a rest of the launch that is too short for a wave of its own.
-    fn length_of_wave(&mut self, scheduler: &mut Scheduler, first: usize) -> usize {
+    /// How many batches the next wave has, and their deputies. The wave takes in a rest of the launch that is too
+    /// short for a wave of its own. It ends before a team that the probe plans to follow, and has no deputy for.
+    fn plan_wave(&mut self, scheduler: &mut Scheduler, first: usize) -> (usize, Deputies) {
         let left = self.division.batches() - first;
         let wanted = self.threads * (1 + self.history(scheduler).further_batches);
         let length = if left < wanted + self.threads {
@@ -237,16 +237,27 @@ impl Waves<'_> {
         } else {
             wanted
         };
-        let last_team = scheduler.last_team_issues;
+        let (last_team, mut deputies) = (scheduler.last_team_issues, Deputies::new());
         let Some(probe) = scheduler.launch.services.probe() else {
-            return length;
+            return (length, deputies);
         };
-        let is_followed = |batch: &usize| {
-            let mut teams = self.division.teams_of(first + batch);
-            let is_next = |team| team == self.division.teams_of(first).start;
-            teams.any(|team| probe.would_follow_team(team, is_next(team).then_some(last_team)))
-        };
-        (0..length).find(is_followed).unwrap_or(length)
+        let next_team = self.division.teams_of(first).start;
+        for batch in first..first + length {
+            let teams = self.division.teams_of(batch);
+            let is_followed = |&team: &u32| {
+                probe.would_follow_team(team, (team == next_team).then_some(last_team))
+            };
+            let mut followed = teams.clone().filter(is_followed).peekable();
+            if followed.peek().is_some() {
+                match probe.deputy(teams.start, batch == first) {
+                    Some(deputy) if followed.all(|team| deputy.would_follow_team(team, None)) => {
+                        deputies.insert(batch, deputy)
+                    }
+                    _ => return (batch - first, deputies),
+                };
+            }
+        }
+        (length, deputies)
     }
 
     /// Divides `batches` into stints, which get shorter so that the threads end together. Stints that wait
@@ -271,18 +282,15 @@ impl Waves<'_> {
     fn run_wave(
         &mut self,
         scheduler: &mut Scheduler,
-        first_batch: usize,
-        batches: usize,
+        batches: Range<usize>,
+        deputies: Deputies,
     ) -> Result<Vec<BatchCounts>, WaveFailure> {
         let expected = Expectation {
             ordered: self.history(scheduler).ordered.clone(),
             buffered: self.history(scheduler).buffered.clone(),
             written: self.written.clone(),
         };
-        let stints = self.stints(
-            first_batch..first_batch + batches,
-            !expected.ordered.is_empty(),
-        );
+        let stints = self.stints(batches, !expected.ordered.is_empty());
         let Workers {
             pool,
             workers,
@@ -303,10 +311,11 @@ impl Waves<'_> {
             streams: scheduler.streams,
             division: self.division,
             stints: &stints,
+            deputies: deputies.into(),
             next: AtomicUsize::new(0),
             most_rounds: self.most_rounds,
         };
-        let (mut last_team, warps) = (scheduler.last_team_issues, scheduler.warps.len());
+        let last_team = scheduler.last_team_issues;
         let mut counts = Vec::new();
         let mut replicas = Vec::from_iter(&mut replicas[..threads]);
         let end = Wave::run(
@@ -332,16 +341,9 @@ impl Waves<'_> {
                 });
                 counts = Vec::from_iter(finished.into_iter().flatten());
                 counts.sort_by_key(|counts| counts.batch);
-
-                // The probe may want to follow a team because of the one before it.
-                let issues = counts.iter().flat_map(|counts| counts.issues.chunks(warps));
-                let mut teams = (assignment.division.teams_of(first_batch).start..).zip(issues);
                 let probe = launch.services.probe();
                 probe.is_none_or(|probe| {
-                    teams.all(|(team, issues)| {
-                        let before = std::mem::replace(&mut last_team, issues.iter().sum());
-                        !probe.would_follow_team(team, Some(before))
-                    })
+                    !has_missed_team(probe, assignment.division, &counts, last_team)
                 })
             },
         );
@@ -349,9 +351,9 @@ impl Waves<'_> {
     }
 
     /// Counts the batches of a wave as if the scheduler had run them, and sizes the next wave.
-    fn keep(&mut self, scheduler: &mut Scheduler, first: usize, counts: &[BatchCounts]) {
+    fn keep(&mut self, scheduler: &mut Scheduler, first: usize, mut counts: Vec<BatchCounts>) {
         let (mut effort, mut writes) = (0, 0);
-        for batch in counts {
+        for batch in &mut counts {
             scheduler.count_batch(self.division.teams_of(batch.batch), batch);
             self.most_rounds = self.most_rounds.max(batch.rounds);
             effort = effort.max(effort_of(&batch.work));
@@ -396,9 +398,29 @@ impl Waves<'_> {
     }
 }
 
+/// Whether `probe` would have followed a team of a wave that no deputy has, because of the team before it. The team
+/// before the wave has had so many `issues`.
+fn has_missed_team(
+    probe: &dyn Probe,
+    division: Division,
+    wave: &[BatchCounts],
+    mut issues: u64,
+) -> bool {
+    wave.iter().any(|counts| {
+        let teams = division.teams_of(counts.batch);
+        let of_teams = counts.issues.chunks(counts.issues.len() / teams.len());
+        teams.zip(of_teams).any(|(team, of_warps)| {
+            let before = std::mem::replace(&mut issues, of_warps.iter().sum());
+            let has_deputy =
+                (counts.deputy.as_ref()).is_some_and(|it| it.would_follow_team(team, None));
+            !has_deputy && probe.would_follow_team(team, Some(before))
+        })
+    })
+}
+
 impl Scheduler<'_, '_> {
     /// Counts a batch that a worker has run, and tells the probe of its `teams`.
-    fn count_batch(&mut self, teams: Range<u32>, counts: &BatchCounts) {
+    fn count_batch(&mut self, teams: Range<u32>, counts: &mut BatchCounts) {
         self.count_elsewhere(&counts.work, counts.heap_calls);
         self.launch
             .memory
@@ -406,6 +428,14 @@ impl Scheduler<'_, '_> {
         for (team, issues) in teams.zip(counts.issues.chunks(self.warps.len())) {
             self.team = team;
             self.set_issues(issues);
+            if let Some((probe, deputy)) = self
+                .launch
+                .services
+                .probe()
+                .zip(counts.deputy.as_deref_mut())
+            {
+                probe.hear_from(deputy, team);
+            }
             self.finish_team();
         }
     }

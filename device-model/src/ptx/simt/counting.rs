@@ -64,6 +64,18 @@ impl LaneInstructions {
         }
     }
 
+    /// Takes out the instructions, and returns those of the busiest lane.
+    #[inline]
+    pub(super) fn take_highest(&mut self) -> u64 {
+        let [first, between @ .., last] = &mut self.0;
+        // Mostly all lanes have run the same.
+        if between.iter().fold(0, |bits, difference| bits | difference) == 0 {
+            *last = 0;
+            return std::mem::take(first);
+        }
+        self.take().into_iter().fold(0, u64::max)
+    }
+
     /// Takes out the instructions of each lane.
     #[inline]
     pub(super) fn take(&mut self) -> [u64; LANES] {

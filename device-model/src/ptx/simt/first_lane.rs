@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use fixedbitset::FixedBitSet;
 
 use super::code::{Block, End, Rank, SimtCode};
-use super::live_slots::{step_back, visit_slots_of_end};
+use super::live_slots::{step_back, step_back_if_needed, visit_slots_of_end};
 use super::registers::Slot;
 use super::step::{Kind, Step};
 use crate::ptx::code::{LaneField, Operation, Stop, UNEQUAL};
@@ -111,9 +111,7 @@ fn step_back_through(code: &SimtCode, block: &Block, needed: &mut FixedBitSet) {
         });
     });
     for step in block.steps.iter().rev() {
-        if !matches!(step.kind, Kind::Compute(_)) || needed[step.to as usize] {
-            step_back(needed, |visit| step.visit_slots(visit));
-        }
+        step_back_if_needed(needed, step);
     }
 }
 

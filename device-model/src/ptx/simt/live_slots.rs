@@ -4,6 +4,7 @@ use fixedbitset::FixedBitSet;
 
 use super::code::{Block, End, SimtCode};
 use super::registers::Slot;
+use super::step::{Kind, Step};
 use crate::ptx::code::{Callee, LOCALS, LaneField, PARAMETERS, Stop, WarpOp};
 
 /// Does for the end of a block what [`visit_slots`](super::step::Step::visit_slots) does for a step. What any callee or later
@@ -67,4 +68,13 @@ pub(super) fn step_back(
             live.set(slot, !writes);
         }
     }
+}
+
+/// Does that for one step, unless it only computes a value that is not needed. Returns whether it has.
+pub(super) fn step_back_if_needed(live: &mut FixedBitSet, step: &Step) -> bool {
+    let is_needed = !matches!(step.kind, Kind::Compute(_)) || live[step.to as usize];
+    if is_needed {
+        step_back(live, |visit| step.visit_slots(visit));
+    }
+    is_needed
 }

@@ -11,7 +11,7 @@ use micsim_ptx::Type;
 
 use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
-use super::live_slots::{step_back, visit_slots_of_end};
+use super::live_slots::{step_back, step_back_if_needed, visit_slots_of_end};
 use super::order::running_order;
 use super::registers::{Slot, is_integer};
 use super::step::{Kind, Step};
@@ -87,13 +87,9 @@ fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
     step_back(&mut live, |visit| visit_slots_of_end(code, block, visit));
     block.live_at_end = live.clone();
     block.steps.reverse();
-    block.steps.retain(|step| {
-        let is_needed = !matches!(step.kind, Kind::Compute(_)) || live[step.to as usize];
-        if is_needed {
-            step_back(&mut live, |visit| step.visit_slots(visit));
-        }
-        is_needed
-    });
+    block
+        .steps
+        .retain(|step| step_back_if_needed(&mut live, step));
     block.steps.reverse();
     block.live_at_start = live;
 }

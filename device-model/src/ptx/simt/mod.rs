@@ -237,7 +237,7 @@ impl SimtWarp {
 
     /// Takes out the lanes' counts of instructions, and returns the highest.
     pub(super) fn take_busiest_count(&mut self) -> u64 {
-        self.instructions.take().into_iter().fold(0, u64::max)
+        self.instructions.take_highest()
     }
 
     /// Where the innermost frame starts among a lane's frames, and its variant.

@@ -153,6 +153,11 @@ impl PrivateWord {
                 lowest: offset,
                 highest: offset,
             });
+            if self.copies.size == 8 {
+                let (bytes, offsets) = (self.value.to_le_bytes(), self.offsets(memory, lanes));
+                return offsets
+                    .for_each(|offset| memory.own_bytes(offset, 8).copy_from_slice(&bytes));
+            }
         }
         for offset in self.offsets(memory, lanes) {
             memory.write(offset, self.copies.size as usize, self.value);

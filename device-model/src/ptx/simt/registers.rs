@@ -135,7 +135,17 @@ impl Register {
         let [first, last] = ends_of(lanes);
         let formula = Affine::through(first, self.word(first), stride);
         let fits = |lane| narrowed(ty, self.word(lane) ^ formula.at(lane)) == 0;
-        (fits(last) && lanes_in(lanes).all(fits)).then_some(formula)
+        let all_fit = || match lanes {
+            u32::MAX => {
+                let pairs = self.all_words().into_iter().zip(formula.words());
+                narrowed(
+                    ty,
+                    pairs.fold(0, |bits, (word, wanted)| bits | word ^ wanted),
+                ) == 0
+            }
+            _ => lanes_in(lanes).all(fits),
+        };
+        (fits(last) && all_fit()).then_some(formula)
     }
 
     /// A formula that gives the values of `lanes`, if one is known or the lowest two lanes show one.
@@ -166,6 +176,26 @@ impl Register {
         }
     }
 
+    /// The [word](Self::word) of each lane.
+    #[inline]
+    fn all_words(&self) -> Words {
+        self.words_with_formula_in(self.affine)
+    }
+
+    /// The register's words, with the formula's values for `lanes`. The larger set is taken at once.
+    #[inline]
+    fn words_with_formula_in(&self, lanes: u32) -> Words {
+        let mut words;
+        if lanes.count_ones() > LANES as u32 / 2 {
+            words = self.formula.words();
+            lanes_in(!lanes).for_each(|lane| words[lane] = self.words[lane]);
+        } else {
+            words = self.words;
+            lanes_in(lanes).for_each(|lane| words[lane] = self.formula.at(lane));
+        }
+        words
+    }
+
     /// The value of one lane, extended as the register's type `ty` says.
     #[inline]
     pub(super) fn value(&self, ty: Type, lane: usize) -> u64 {
@@ -178,12 +208,10 @@ impl Register {
     /// The [value](Self::value) of each lane.
     #[inline]
     pub(super) fn values(&self, ty: Type) -> Words {
-        let mut words = match (ty, self.affine) {
-            (Type::Predicate, _) => return array::from_fn(|lane| self.value(ty, lane)),
-            (_, 0) => self.words,
-            (_, u32::MAX) => self.formula.words(),
-            _ => array::from_fn(|lane| self.word(lane)),
-        };
+        if ty == Type::Predicate {
+            return array::from_fn(|lane| self.value(ty, lane));
+        }
+        let mut words = self.all_words();
         if ty.bits() < 64 {
             words.iter_mut().for_each(|word| *word = extend(ty, *word));
         }
@@ -203,12 +231,8 @@ impl Register {
     /// Has `lanes` keep their values as words.
     #[inline]
     pub(super) fn expand(&mut self, lanes: u32) {
-        if lanes & self.affine == u32::MAX {
-            self.words = self.formula.words();
-        } else {
-            for lane in lanes_in(lanes & self.affine) {
-                self.words[lane] = self.formula.at(lane);
-            }
+        if lanes & self.affine != 0 {
+            self.words = self.words_with_formula_in(lanes & self.affine);
         }
         self.affine &= !lanes;
     }

@@ -20,8 +20,6 @@ use warp_walk::WarpWalk;
 /// What is left to find out about one team.
 #[derive(Default)]
 pub(super) struct TeamStudy {
-    /// The touches of this team, after those of the teams before it. The next team's study takes them over.
-    pub(super) touches: Touches,
     /// How many waits of the team each wait stands for.
     pub(super) waits: Vec<f32>,
     /// What each site touches. For a cut warp, this includes where the warp was heading.
@@ -38,8 +36,8 @@ pub(super) struct TeamStudy {
 type Phases = Vec<(u64, usize)>;
 
 impl TeamStudy {
-    /// Studies `team`, which is number `index` in the sample and stands for `weight` teams. `touches` are
-    /// those of the teams before it.
+    /// Studies `team`, which is number `index` in the sample and stands for `weight` teams. Its touches
+    /// are added to `touches`.
     pub(super) fn of(
         team: &SampledTeam,
         index: u32,
@@ -47,13 +45,10 @@ impl TeamStudy {
         program: &mut CompiledProgram,
         spaces: &Spaces,
         totals: &mut Totals,
-        touches: Touches,
+        touches: &mut Touches,
     ) -> Self {
         let first_touch = touches.len();
-        let mut study = Self {
-            touches,
-            ..Self::default()
-        };
+        let mut study = Self::default();
         let mut cached_sectors = BTreeSet::new();
         let mut phases = Vec::new();
         let mut longest_unseen: f64 = 0.0;
@@ -65,38 +60,39 @@ impl TeamStudy {
                 spaces,
                 totals,
                 &mut study,
+                touches,
                 &mut cached_sectors,
             );
             let unseen_cycles = walk.run(warp, program);
             longest_unseen = longest_unseen.max(unseen_cycles);
             phases.push(walk.phases);
         }
-        study.span = study.align_at_barriers(&phases, first_touch) as f64 + longest_unseen;
+        study.span = align_at_barriers(&phases, touches, first_touch) as f64 + longest_unseen;
         study
     }
+}
 
-    /// Delays each warp's touches by the time that it waits at barriers. Returns when the team ends.
-    fn align_at_barriers(&mut self, warps: &[Phases], first_touch: usize) -> u64 {
-        let start_of =
-            |warp: &Phases, phase: usize| phase.checked_sub(1).map_or(0, |last| warp[last].0);
-        let mut starts = vec![0];
-        for phase in 0..warps.iter().map(Vec::len).max().unwrap_or(0) {
-            let running = warps.iter().filter(|warp| phase < warp.len());
-            let longest = running
-                .map(|warp| warp[phase].0 - start_of(warp, phase))
-                .max();
-            starts.push(starts[phase] + longest.unwrap_or(0));
-        }
-        let mut done = first_touch;
-        for warp in warps {
-            for (phase, &(_, touches)) in warp.iter().enumerate() {
-                let delay = (starts[phase] - start_of(warp, phase)) as u32;
-                for touch in self.touches.among(done..touches) {
-                    touch.time = touch.time.saturating_add(delay);
-                }
-                done = touches;
-            }
-        }
-        starts[starts.len() - 1]
+/// Delays each warp's touches by the time that it waits at barriers. Returns when the team ends.
+fn align_at_barriers(warps: &[Phases], all_touches: &mut Touches, first_touch: usize) -> u64 {
+    let start_of =
+        |warp: &Phases, phase: usize| phase.checked_sub(1).map_or(0, |last| warp[last].0);
+    let mut starts = vec![0];
+    for phase in 0..warps.iter().map(Vec::len).max().unwrap_or(0) {
+        let running = warps.iter().filter(|warp| phase < warp.len());
+        let longest = running
+            .map(|warp| warp[phase].0 - start_of(warp, phase))
+            .max();
+        starts.push(starts[phase] + longest.unwrap_or(0));
     }
+    let mut done = first_touch;
+    for warp in warps {
+        for (phase, &(_, touches)) in warp.iter().enumerate() {
+            let delay = (starts[phase] - start_of(warp, phase)) as u32;
+            for touch in all_touches.among(done..touches) {
+                touch.time = touch.time.saturating_add(delay);
+            }
+            done = touches;
+        }
+    }
+    starts[starts.len() - 1]
 }

@@ -19,7 +19,7 @@ use crate::ptx::profiler::request::{Footprint, PREFETCH_REACH, lane_stride};
 use crate::ptx::profiler::sampler::{EFFORT_PER_ISSUE, SampledWarp};
 use crate::ptx::profiler::spaces::{Extent, Space, Spaces};
 use crate::ptx::profiler::totals::{SiteTable, Totals};
-use crate::ptx::profiler::touches::Touch;
+use crate::ptx::profiler::touches::{Touch, Touches};
 use crate::ptx::sites::Site;
 
 /// The nominal cycles for each further line of a request. A request for many lines queues behind
@@ -45,6 +45,7 @@ pub(super) struct WarpWalk<'a> {
     spaces: &'a Spaces<'a>,
     totals: &'a mut Totals,
     study: &'a mut TeamStudy,
+    touches: &'a mut Touches,
     /// The sectors outside arrays that the team has in L1: those loaded since their last store.
     cached_sectors: &'a mut BTreeSet<u64>,
     flow: Dataflow,
@@ -71,6 +72,7 @@ impl<'a> WarpWalk<'a> {
         spaces: &'a Spaces<'a>,
         totals: &'a mut Totals,
         study: &'a mut TeamStudy,
+        touches: &'a mut Touches,
         cached_sectors: &'a mut BTreeSet<u64>,
     ) -> Self {
         Self {
@@ -81,6 +83,7 @@ impl<'a> WarpWalk<'a> {
             first_wait: study.waits.len() as u32,
             totals,
             study,
+            touches,
             cached_sectors,
             flow: Dataflow::default(),
             in_core: InCoreAccesses::default(),
@@ -109,7 +112,7 @@ impl<'a> WarpWalk<'a> {
         self.weight += further;
         self.walk(steady, &mut addresses, program);
 
-        self.phases.push((self.cycles(), self.study.touches.len()));
+        self.phases.push((self.cycles(), self.touches.len()));
         let steps = self.flow.longest_chain().into_iter().zip(steps_at_start);
         for (total, (all, at_start)) in self.totals.chain.iter_mut().zip(steps) {
             let steady = f64::from(all.saturating_sub(at_start));
@@ -188,7 +191,7 @@ impl<'a> WarpWalk<'a> {
             Ending::Barrier => {
                 self.flow.fence();
                 self.totals.barriers += self.weight * self.team_weight;
-                self.phases.push((self.cycles(), self.study.touches.len()));
+                self.phases.push((self.cycles(), self.touches.len()));
             }
         }
     }
@@ -287,9 +290,9 @@ impl<'a> WarpWalk<'a> {
                 .resize(wait as usize + 1, self.weight as f32);
         }
         let time = u32::try_from(self.cycles()).unwrap_or(u32::MAX);
-        let earlier_touches = self.study.touches.len();
+        let earlier_touches = self.touches.len();
         for (line, sectors) in footprint.lines() {
-            self.study.touches.push(
+            self.touches.push(
                 line,
                 Touch {
                     time,
@@ -304,7 +307,7 @@ impl<'a> WarpWalk<'a> {
         }
 
         if footprint.has_gaps() {
-            let lines = self.study.touches.len() - earlier_touches;
+            let lines = self.touches.len() - earlier_touches;
             self.issuing += CYCLES_OF_LINE * (lines - 1) as f64;
         }
 

@@ -8,6 +8,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
+use cranelift_frontend::FunctionBuilder;
 use micsim_sim_core::Access;
 
 use super::context::{self, AccessShape, Callback, Context};
@@ -20,7 +21,7 @@ use crate::memory::lines::{COLD, ENTRY, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::machine_type;
-use crate::ptx::jit::stubs::{count_without_branch, entry_of, start_in_replica};
+use crate::ptx::jit::stubs::{count_without_branch, entry_of, predicted_start_in_replica};
 use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::private::{Copies, LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
@@ -75,7 +76,6 @@ pub(super) struct Paths {
 /// A field of the [`Context`] that checks read.
 #[derive(Clone, Copy)]
 enum Field {
-    Region,
     Shared,
     Table,
     Epoch,
@@ -99,7 +99,6 @@ impl Translator<'_, '_> {
     fn check_value(&mut self, field: Field) -> Value {
         let (ty, offset) = match (self.loop_check_values, field) {
             (Some(values), _) => return values[field as usize],
-            (_, Field::Region) => (I64, offset_of!(Context, region)),
             (_, Field::Shared) => (I64, offset_of!(Context, shared)),
             (_, Field::Table) => (I64, offset_of!(Context, table)),
             (_, Field::Epoch) => (I32, offset_of!(Context, epoch)),
@@ -109,7 +108,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn check_values(&mut self) -> CheckValues {
         use Field::*;
-        [Region, Shared, Table, Epoch].map(|field| self.check_value(field))
+        [Shared, Table, Epoch].map(|field| self.check_value(field))
     }
 
     /// Emits an access that is made once for all lanes. Returns the value of a load.
@@ -301,11 +300,11 @@ impl Translator<'_, '_> {
     }
 
     /// The host's pointer for an offset in the memory.
-    pub(super) fn pointer(&mut self, offset: Value) -> Value {
-        let mut start = self.check_value(Field::Region);
+    fn pointer(&mut self, offset: Value) -> Value {
+        let (mut start, context) = (self.check_value(Field::Shared), self.context);
         if self.plan.is_replica {
-            let shared = self.check_value(Field::Shared);
-            start = start_in_replica(self.b, offset, [start, shared]);
+            let own = |b: &mut FunctionBuilder| b.get(I64, context, offset_of!(Context, region));
+            start = predicted_start_in_replica(self.b, offset, (true, start), own);
         }
         self.b.ins().iadd(start, offset)
     }

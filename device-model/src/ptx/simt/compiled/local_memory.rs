@@ -45,7 +45,8 @@ impl Translator<'_, '_> {
         let state = self.b.ins().iadd(lanes, skipped);
         let start = self.b.get(I64, state, offset_of!(Lane, local));
         let offset = self.b.ins().iadd(start, distance);
-        let pointer = self.pointer(offset);
+        let region = self.b.get(I64, self.context, offset_of!(Context, region));
+        let pointer = self.b.ins().iadd(region, offset);
         self.b.ins().jump(paths.found, &[pointer.into()]);
     }
 }

@@ -195,7 +195,15 @@ impl Translator<'_, '_> {
         let (first_kept, leading) = (self.b.ins().ctz(kept), self.b.ins().clz(lanes));
         // One or two lanes in a last trip are faster alone.
         let last_lane = self.b.ins().bxor_imm_u(leading, LANES as i64 - 1);
-        let wanted = self.b.ins().iadd_imm_u(last_lane, lanes_in_trip as i64 - 2);
+        let mut wanted = self.b.ins().iadd_imm_u(last_lane, lanes_in_trip as i64 - 2);
+        // Further trips that only compute cost less than a loop whose end the host cannot predict.
+        if lanes_in_trip == 8 && lane_loop.steps.iter().all(|step| step.pointer.is_none()) {
+            let (beyond_first_trip, all) = (
+                self.b.ins().ushr_imm_u(lanes, 8),
+                self.b.ins().iconst(I32, LANES as i64),
+            );
+            wanted = self.b.ins().select(beyond_first_trip, all, wanted);
+        }
         let end = self.b.ins().umin(first_kept, wanted);
         let end = self.b.ins().band_imm_s(end, -(lanes_in_trip as i64));
         let ends = [self.b.word(0), self.b.ins().uextend(I64, end)];
