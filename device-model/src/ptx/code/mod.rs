@@ -356,6 +356,22 @@ impl Op {
         }
     }
 
+    /// Adds `first` to the number of each register that the operation names.
+    pub(super) fn renumber(&mut self, first: Register) {
+        let (written, read) = match self {
+            Self::Compute { to, from, .. } => (Some(to), Vec::from_iter(from)),
+            Self::Load { to, at, .. } => (Some(to), vec![&mut at.base]),
+            Self::Store { from, at, .. } => (None, vec![from, &mut at.base]),
+            Self::ReadField { to, .. } => (Some(to), Vec::new()),
+            Self::WriteField { from, .. } | Self::SetArgument { from, .. } => (None, vec![from]),
+        };
+        let read = read.into_iter().filter_map(|input| match input {
+            Input::Register(register) => Some(register),
+            Input::Constant(_) => None,
+        });
+        read.chain(written).for_each(|register| *register += first);
+    }
+
     /// The registers that the operation reads.
     pub(super) fn read(&self) -> impl Iterator<Item = Register> + use<> {
         self.inputs().into_iter().filter_map(|value| match value {

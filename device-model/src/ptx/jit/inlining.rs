@@ -196,7 +196,7 @@ impl InlinedCode {
         self.code.registers.extend(&callee.registers);
         self.slots.extend(activation.words.clone());
         for mut block in callee.blocks.iter().cloned() {
-            (block.ops.iter_mut()).for_each(|op| renumber(op, first_register));
+            (block.ops.iter_mut()).for_each(|op| op.renumber(first_register));
             if let Terminator::Branch(predicate, _) = &mut block.end {
                 *predicate += first_register;
             }
@@ -286,22 +286,6 @@ fn assign(to: Register, ty: Type, from: Input) -> Op {
         to,
         from: [from, Input::Constant(0), Input::Constant(0)],
     }
-}
-
-/// Adds `first` to the number of each register that `op` names.
-fn renumber(op: &mut Op, first: Register) {
-    let (written, read) = match op {
-        Op::Compute { to, from, .. } => (Some(to), Vec::from_iter(from)),
-        Op::Load { to, at, .. } => (Some(to), vec![&mut at.base]),
-        Op::Store { from, at, .. } => (None, vec![from, &mut at.base]),
-        Op::ReadField { to, .. } => (Some(to), Vec::new()),
-        Op::WriteField { from, .. } | Op::SetArgument { from, .. } => (None, vec![from]),
-    };
-    let read = read.into_iter().filter_map(|input| match input {
-        Input::Register(register) => Some(register),
-        Input::Constant(_) => None,
-    });
-    read.chain(written).for_each(|register| *register += first);
 }
 
 /// Whether the function uses `alloca`, so that its callees' local variables lie at no fixed distance.

@@ -38,6 +38,10 @@ impl Execution<'_> {
             Kind::Atomic(steps) => self.atomic(steps, memory)?,
             Kind::Shuffle(operation, pairs) => self.shuffle(*operation, step.from[0], pairs),
             Kind::Vote => self.vote(step),
+            Kind::MayInline => self.set_uniform(
+                step.to,
+                (self.lanes == u32::MAX && !memory.is_observed).into(),
+            ),
         }
         Ok(Seen::default())
     }

@@ -78,6 +78,9 @@ pub(super) struct Block {
     pub(super) cost: PackedCounts,
     /// The flops that only lane 0 counts.
     pub(super) redundant_flops: PackedCounts,
+    /// Whether the block belongs to an inlined [query](super::queries), and so not to the decoded function. Its cost
+    /// adds to the issues of all lanes, but to the instructions and flops only once.
+    pub(super) is_inlined: bool,
     /// Whether the block is part of a compare-and-swap loop. Lanes that entered one together would
     /// make each other fail and try again, so they take it one after another.
     pub(super) retries: bool,

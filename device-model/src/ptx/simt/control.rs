@@ -13,7 +13,6 @@ use super::functions::Functions;
 use super::group::{GroupEnd, GroupRun};
 use super::own_streams::has_own_streams;
 use super::pace::Streams;
-use super::queries::Queries;
 use super::shuffles::votes;
 use super::warp_memory::WarpMemory;
 use super::{Rounds, Simt, SimtExit, SimtState, SimtWarp};
@@ -47,8 +46,6 @@ type Outcome = Result<Option<Ending>, Box<BadAccess>>;
 struct Run<'a> {
     warp: &'a mut SimtWarp,
     functions: &'a mut Functions,
-    /// Absent if a probe must hear of all calls.
-    queries: Option<&'a mut Queries>,
     program: &'a Program,
     memory: WarpMemory<'a>,
     counts: Counts,
@@ -71,7 +68,6 @@ impl Simt {
         let is_observed = is_lane_by_lane || state.accesses.observed.is_some();
         let mut run = Run {
             functions: &mut self.functions,
-            queries: (!is_observed && !state.reports_syncs).then_some(&mut self.queries),
             program: state.program,
             memory: WarpMemory {
                 memory: state.memory,
@@ -335,12 +331,6 @@ impl<'a> Run<'a> {
             Stop::Barrier { waits } if group.lanes == alive => {
                 return Ok(Some(self.arrive(group, waits)));
             }
-            Stop::WarpSync(WarpOp::UniformCall(callee)) => {
-                if self.query(callee, group).is_none() {
-                    self.warp.top().stopped.add(group);
-                }
-                return Ok(None);
-            }
             Stop::WarpSync(_) | Stop::Barrier { .. } => {
                 call.stopped.add(group);
                 return Ok(None);
@@ -359,29 +349,6 @@ impl<'a> Run<'a> {
             }
         }
         Ok(self.ending_if_due())
-    }
-
-    /// Makes a uniform call for `group`, if that is a [query](super::queries) by the whole warp.
-    fn query(&mut self, call: Call, group: Group) -> Option<()> {
-        // Lanes that have begun here have no counts in the scheduler, so their busiest is known.
-        let (Callee::Function(function), u32::MAX, true) =
-            (call.callee, group.lanes, self.warp.lacks_frames)
-        else {
-            return None;
-        };
-        let lane = (self.queries.as_mut()?).ask(self.program, function, &mut self.memory)?;
-        self.counts.add_times(lane.counts, 1);
-        // The lanes have waited for their busiest, and then for lane 0.
-        let issues = self.warp.instructions.take_highest() + lane.counts.instructions();
-        self.warp.instructions.add(u32::MAX, issues);
-        let call = self.warp.top();
-        (call.field(LaneField::Result)).set_uniform(
-            U64,
-            [u32::MAX, 0],
-            lane.get(LaneField::Result),
-        );
-        call.resume(group);
-        Some(())
     }
 
     /// Starts a call for `lanes`, unless it is one for the scheduler.

@@ -2,6 +2,7 @@
 
 use micsim_sim_core::Work;
 
+use super::code::Block;
 use crate::ptx::code::PackedCounts;
 use crate::ptx::warp::{LANES, lanes_in};
 
@@ -22,10 +23,15 @@ pub(super) struct Counts {
 
 impl Counts {
     /// Counts a block that `lanes` have run together.
-    pub(super) fn add(&mut self, lanes: u32, cost: PackedCounts, redundant_flops: PackedCounts) {
-        self.issues += cost.instructions();
-        self.add_times(cost, lanes.count_ones().into());
-        self.add_times(redundant_flops, (lanes & 1).into());
+    pub(super) fn add(&mut self, lanes: u32, block: &Block) {
+        let counting_lanes = if block.is_inlined {
+            1
+        } else {
+            lanes.count_ones()
+        };
+        self.issues += block.cost.instructions();
+        self.add_times(block.cost, counting_lanes.into());
+        self.add_times(block.redundant_flops, (lanes & 1).into());
     }
 
     #[inline]

@@ -90,7 +90,7 @@ impl Function {
         if program.sync_routine(variant).is_some() {
             return None;
         }
-        let code = lower(program.code(variant), program.abi.has_member_masks())?;
+        let code = lower(program.code(variant), program)?;
         Some(Box::new(Self {
             observations: Observations::new(&code),
             code: Arc::new(code),

@@ -107,14 +107,19 @@ impl GroupRun<'_, '_> {
         was_declined: bool,
     ) -> Result<(), BadAccess> {
         self.call.describe_registers();
-        let path_step = PathStep::new(self.call.depth, self.call.position(rank));
-        if let Some(paths) = &mut self.memory.paths {
+        if let Some(paths) = &mut self.memory.paths
+            && !self.call.code.blocks[rank as usize].is_inlined
+        {
+            let path_step = PathStep::new(self.call.depth, self.call.position(rank));
             lanes_in(lanes).for_each(|lane| paths[lane].push(path_step.0));
         }
         let (code, observations) = (&*self.call.code, &mut self.function.observations);
         let block = &code.blocks[rank as usize];
         observations.visit(code, rank, &self.call.registers, lanes, was_declined);
-        self.counts.add(lanes, block.cost, block.redundant_flops);
+        if self.memory.paths.is_none() {
+            observations.unfollowed += block.steps.len() as u64 + 1;
+        }
+        self.counts.add(lanes, block);
         self.instructions.add(lanes, block.cost.instructions());
         let mut execution = Execution {
             registers: &mut self.call.registers,

@@ -13,6 +13,7 @@ use super::code::{Block, End, Rank, SimtCode};
 use super::idioms::{relative_shuffle, swapped_addresses};
 use super::live_slots::{step_back, step_back_if_needed, visit_slots_of_end};
 use super::order::running_order;
+use super::queries::WithQueries;
 use super::registers::{Slot, is_integer};
 use super::step::{Kind, Step};
 use super::{first_lane, reductions};
@@ -21,17 +22,24 @@ use crate::ptx::code::{
     BasicBlock, BlockId, FunctionCode, Input, LaneField, LaneMode, Liveness, Op, Operation,
     PARAMETERS, PackedCounts, Stop, Terminator, U32, U64, WarpOp,
 };
+use crate::ptx::program::Program;
 
 /// `None` if the function is too large, or takes a predicate, which no compiler's code does.
-pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<SimtCode> {
+pub(super) fn lower(decoded: &FunctionCode, program: &Program) -> Option<SimtCode> {
+    let with_queries = WithQueries::new(decoded, program);
+    let function = &*with_queries.code;
     let parameters = &function.registers[PARAMETERS as usize..][..function.parameters as usize];
     if parameters.contains(&Type::Predicate) {
         return None;
     }
     let mut types = function.registers.clone();
-    types.resize(function.frame_extent + LaneField::COUNT, U64);
+    types.resize(decoded.frame_extent, U64);
+    types.extend(&with_queries.registers);
+    types.extend([U64; LaneField::COUNT]);
     let mut lowering = Lowering {
         function,
+        first_inlined: decoded.blocks.len() as BlockId,
+        guards: &with_queries.guards,
         swapped: swapped_addresses(function),
         constants: BTreeMap::new(),
         folded: BTreeMap::new(),
@@ -44,8 +52,12 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
             first_field: function.frame_extent as Slot,
             constants: Vec::new(),
             special_registers: Vec::new(),
-            has_result: false,
-            has_member_masks,
+            has_result: decoded
+                .blocks
+                .iter()
+                .flat_map(|block| &block.ops)
+                .any(sets_result),
+            has_member_masks: program.abi.has_member_masks(),
             step_count: 0,
         },
     };
@@ -74,6 +86,16 @@ pub(super) fn lower(function: &FunctionCode, has_member_masks: bool) -> Option<S
     Some(code)
 }
 
+fn sets_result(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::WriteField {
+            field: LaneField::Result,
+            ..
+        }
+    )
+}
+
 /// Gives a block the ranks of its successors and its live slots, and drops its needless steps.
 /// `live` are the slots that are needed once its stop has been handled.
 fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
@@ -96,6 +118,9 @@ fn finish_block(code: &SimtCode, block: &mut Block, live: &FixedBitSet) {
 
 struct Lowering<'a> {
     function: &'a FunctionCode,
+    /// The first block that [`WithQueries`] has added, and its guards.
+    first_inlined: BlockId,
+    guards: &'a [(BlockId, Slot)],
     /// See [`swapped_addresses`].
     swapped: Vec<(Input, i64)>,
     /// The slot of each constant.
@@ -136,6 +161,9 @@ impl Lowering<'_> {
             });
             index += 1 + atomic.unwrap_or(0);
         }
+        if let Some(&(_, predicate)) = self.guards.iter().find(|&&(guard, _)| guard == id) {
+            steps.push(self.step(Kind::MayInline, Type::Predicate, predicate, &[]));
+        }
         let cost = match block.redundant {
             true => block.cost.instructions(),
             false => block.cost.0,
@@ -144,6 +172,7 @@ impl Lowering<'_> {
             id,
             cost: PackedCounts(cost),
             redundant_flops: PackedCounts(block.cost.0 - cost),
+            is_inlined: id >= self.first_inlined,
             retries: self.retries(block),
             steps,
             end: match block.end {
@@ -224,10 +253,7 @@ impl Lowering<'_> {
                 }
                 (U64, to, Input::Register(self.code.field(field)))
             }
-            Op::WriteField { field, ty, from } => {
-                self.code.has_result |= field == LaneField::Result;
-                (ty, self.code.field(field), from)
-            }
+            Op::WriteField { field, ty, from } => (ty, self.code.field(field), from),
             Op::SetArgument { index, ty, from } => {
                 (ty, self.code.registers + PARAMETERS + index, from)
             }

@@ -14,13 +14,13 @@
 //!
 //! | Module | Its part |
 //! |---|---|
-//! | [`code`], [`step`], [`lower`], [`live_slots`], [`idioms`], [`reductions`], [`first_lane`], [`order`] | The form in which a function runs here |
+//! | [`code`], [`step`], [`lower`], [`queries`], [`live_slots`], [`idioms`], [`reductions`], [`first_lane`], [`order`] | The form in which a function runs here |
 //! | [`registers`] | Keep a register as a formula, or as a word for each lane |
 //! | [`arithmetic`], [`shuffles`], [`accesses`] | Interpret one step for many lanes |
 //! | [`warp_memory`], [`private`] | Check and report accesses, and hold back some stores |
 //! | [`group`], [`counting`] | Run lanes that stand at the same block, until they part or stop |
 //! | [`functions`], [`observations`], [`compiled`] | Compile a hot function for what the interpreter has seen |
-//! | [`calls`], [`control`], [`queries`] | Choose the lanes that run next, and handle their stops |
+//! | [`calls`], [`control`] | Choose the lanes that run next, and handle their stops |
 //! | [`pace`], [`own_streams`], [`transfer`] | Decide when to gather and scatter, and do so |
 
 mod accesses;
@@ -64,7 +64,6 @@ use functions::Functions;
 use pace::Pace;
 pub(super) use pace::Streams;
 use private::{PlacedArray, PrivateWords};
-use queries::Queries;
 use registers::Register;
 pub(super) use transfer::{FirstCall, LaneFrames};
 
@@ -74,7 +73,6 @@ pub(super) const MIN_LANES: u32 = 8;
 /// What the engine keeps for an image.
 pub(super) struct Simt {
     functions: Functions,
-    queries: Queries,
     arrays: Vec<PlacedArray>,
     /// The path of each lane in the last run, if a probe follows the warp.
     pub(super) paths: [Vec<u64>; LANES],
@@ -261,7 +259,6 @@ impl Simt {
         Self {
             arrays: PlacedArray::all_of(program),
             functions: Functions::new(engine),
-            queries: Queries::default(),
             paths: Default::default(),
             instructions: [0; LANES],
             arrival: BarrierArrival::default(),

@@ -146,6 +146,8 @@ pub(super) struct Observations {
     pub(super) visited_steps: u64,
     /// The steps that have been interpreted since the function was last compiled.
     pub(super) interpreted: u64,
+    /// All steps that have been interpreted for lanes that no probe followed. Only those take the usual ways.
+    pub(super) unfollowed: u64,
     /// Whether anything new has been seen since then.
     pub(super) has_news: bool,
 }
@@ -160,6 +162,7 @@ impl Observations {
             steps: vec![Seen::default(); code.step_count],
             visited_steps: 0,
             interpreted: 0,
+            unfollowed: 0,
             has_news: false,
         }
     }

@@ -250,17 +250,6 @@ impl PrivateWords {
         }
     }
 
-    /// Brings lane 0's copies in memory up to date, and keeps all words.
-    pub(super) fn write_back_first_lane(&self, memory: &mut Memory, lanes: &[Lane; LANES]) {
-        for mut word in lanes_in(self.used)
-            .map(|entry| self.entries[entry])
-            .filter(|word| word.is_newer)
-        {
-            word.copies.lanes &= 1;
-            word.write_back(memory, lanes);
-        }
-    }
-
     /// Drops what a warp that has faulted has left.
     pub(super) fn forget(&mut self) {
         if !self.is_empty() {

@@ -1,84 +1,143 @@
-//! Makes the uniform calls that only ask for a value, without the scheduler.
+//! Inlines the uniform calls that only ask for a value.
 //!
-//! Each of GCC's loops starts by asking for the number of threads and for the thread's own. Handing the warp
-//! to the scheduler for that would take as long as a short loop does. So the [interpreter](Interpreter) runs a
-//! *query* in place: a function that has no parameters, stores, loops or calls.
+//! Each of GCC's loops starts by asking for the number of threads and for the thread's own. Handing the warp to the
+//! scheduler for such a call would take as long as a short loop does. So a *query*, which is a function without
+//! parameters, stores, loops or calls, is copied into its caller. All lanes run the copy, and only one counts its work.
+//!
+//! A *guard* chooses between the copy and the call, which a probe must still see.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
-use micsim_ptx::FunctionId;
+use fixedbitset::FixedBitSet;
+use micsim_ptx::Type;
 
-use super::warp_memory::WarpMemory;
 use crate::ptx::code::{
-    FunctionCode, LaneMode, Op, POSITION, PackedCounts, Position, Stop, Terminator,
+    BasicBlock, BlockId, Call, Callee, FunctionCode, LaneField, LaneMode, Liveness, Op,
+    PackedCounts, Register, Stop, Terminator, WarpOp,
 };
-use crate::ptx::interpreter::Interpreter;
 use crate::ptx::program::Program;
-use crate::ptx::warp::Lane;
 
-#[derive(Default)]
-pub(super) struct Queries {
-    /// For each function that has been called, its variant if it is a query.
-    variants: BTreeMap<FunctionId, Option<usize>>,
-    frame: Vec<u64>,
+/// A function with its queries inlined. The blocks that are added come last, and their registers follow the frame.
+pub(super) struct WithQueries<'a> {
+    pub(super) code: Cow<'a, FunctionCode>,
+    /// The types of the added registers.
+    pub(super) registers: Vec<Type>,
+    /// Each guard's block, and the predicate that it must set if the copy may run.
+    pub(super) guards: Vec<(BlockId, Register)>,
 }
 
-fn is_query(code: &FunctionCode) -> bool {
-    let only_reads = code.blocks.iter().all(|block| {
-        let stays_here = matches!(
-            block.end,
-            Terminator::Jump(_)
-                | Terminator::Branch(..)
-                | Terminator::Pause(Stop::Start, _)
-                | Terminator::Finish(_)
-        );
-        stays_here && !block.ops.iter().any(|op| matches!(op, Op::Store { .. }))
-    });
-    only_reads && code.mode == LaneMode::Uniform && code.parameters == 0 && code.locals == 0
-}
-
-impl Queries {
-    /// Has lane 0 run `function`, and returns a copy of that lane with the result and the counts. Returns `None`
-    /// if the function is no query or does not return, and the scheduler must then make the call.
-    pub(super) fn ask(
-        &mut self,
-        program: &Program,
-        function: FunctionId,
-        memory: &mut WarpMemory,
-    ) -> Option<Lane> {
-        let find = || {
-            let variant = program.variant(function, LaneMode::Uniform).ok();
-            variant.filter(|&variant| is_query(program.code(variant)))
+impl<'a> WithQueries<'a> {
+    pub(super) fn new(caller: &'a FunctionCode, program: &Program) -> Self {
+        let mut inlined = Self {
+            code: Cow::Borrowed(caller),
+            registers: Vec::new(),
+            guards: Vec::new(),
         };
-        let variant = (*self.variants.entry(function).or_insert_with(find))?;
-        let code = program.code(variant);
-        memory
-            .private
-            .write_back_first_lane(memory.memory, memory.lanes);
-        self.frame
-            .resize(self.frame.len().max(code.frame_extent), 0);
-        self.frame[POSITION as usize] = Position { variant, block: 0 }.word();
-        let mut lane = Lane {
-            counts: PackedCounts::default(),
-            ..memory.lanes[0]
-        };
-        let interpreter = Interpreter {
-            code,
-            frame: &mut self.frame,
-            frame_offset: 0,
-            lane: &mut lane,
-            memory: memory.memory,
-            accesses: memory.accesses,
-            path: None,
-            recorder: None,
-            memory_changes: None,
-            branches: None,
-            quantum: 0,
-        };
-        interpreter.run().ok()?;
-        let end = program
-            .block(Position::from_word(self.frame[POSITION as usize]))
-            .end;
-        (end == Terminator::Finish(Stop::Return)).then_some(lane)
+        // At a call the lanes wait for their busiest. The copy has the same issues only while all have run the same.
+        let after_simd = blocks_after_simd(caller);
+        for (id, block) in (0..).zip(&caller.blocks) {
+            if let Terminator::Pause(Stop::WarpSync(WarpOp::UniformCall(call)), after) = block.end
+                && !after_simd[id as usize]
+                && block.ops.is_empty()
+                && block.cost == PackedCounts::default()
+                && let Some(query) = query_of(call, program)
+            {
+                inlined.add(query, id, after);
+            }
+        }
+        inlined
     }
+
+    /// Puts a guard before the block `call`, and a copy of `query` that goes on to the block `after`.
+    fn add(&mut self, query: &FunctionCode, call: BlockId, after: BlockId) {
+        let code = self.code.to_mut();
+        let (guard, may_inline) = (code.blocks.len() as BlockId, code.frame_extent as Register);
+        let (first_block, first_register) = (guard + 1, may_inline + 1);
+        let edges = code
+            .blocks
+            .iter_mut()
+            .flat_map(|it| it.end.successors_mut());
+        edges
+            .filter(|next| **next == call)
+            .for_each(|next| *next = guard);
+        code.blocks.push(BasicBlock {
+            end: Terminator::Branch(may_inline, [first_block, call]),
+            ..code.blocks[call as usize].clone()
+        });
+        code.blocks
+            .extend(query.blocks.iter().cloned().map(|mut block| {
+                block
+                    .ops
+                    .iter_mut()
+                    .for_each(|op| op.renumber(first_register));
+                block.end = match block.end {
+                    Terminator::Branch(predicate, ways) => Terminator::Branch(
+                        first_register + predicate,
+                        ways.map(|way| first_block + way),
+                    ),
+                    Terminator::Jump(next) | Terminator::Pause(_, next) => {
+                        Terminator::Jump(first_block + next)
+                    }
+                    Terminator::Finish(_) => Terminator::Jump(after),
+                };
+                block
+            }));
+        code.frame_extent += 1 + query.registers.len();
+        self.registers.push(Type::Predicate);
+        self.registers.extend(&query.registers);
+        self.guards.push((guard, may_inline));
+    }
+}
+
+/// The blocks inside `simd` regions, and all that can be reached from there.
+fn blocks_after_simd(code: &FunctionCode) -> FixedBitSet {
+    let mut unvisited =
+        Vec::from_iter((0..code.blocks.len()).filter(|&id| !code.blocks[id].redundant));
+    let mut reached = FixedBitSet::with_capacity(code.blocks.len());
+    while let Some(id) = unvisited.pop() {
+        if !reached.put(id) {
+            unvisited.extend(
+                code.blocks[id]
+                    .end
+                    .successors()
+                    .iter()
+                    .map(|&next| next as usize),
+            );
+        }
+    }
+    reached
+}
+
+/// The function that a call runs, if that is a query which gives all lanes the same.
+fn query_of(call: Call, program: &Program) -> Option<&FunctionCode> {
+    let (Callee::Function(function), 0) = (call.callee, call.arguments) else {
+        return None;
+    };
+    let code = program.code(program.variant(function, LaneMode::Uniform).ok()?);
+    let liveness = Liveness::of(code)?;
+    let only_reads = |&id: &BlockId| {
+        let block = &code.blocks[id as usize];
+        let is_excluded = |op: &Op| {
+            matches!(
+                op,
+                Op::Store { .. }
+                    | Op::ReadField {
+                        field: LaneField::Lane | LaneField::ThreadX,
+                        ..
+                    }
+            )
+        };
+        let stays = match block.end {
+            Terminator::Jump(_) | Terminator::Branch(..) => true,
+            Terminator::Pause(stop, _) | Terminator::Finish(stop) => {
+                matches!(stop, Stop::Start | Stop::Return)
+            }
+        };
+        stays && !block.ops.iter().any(is_excluded)
+    };
+    let has_no_inputs = liveness.at_start[0].is_clear();
+    (code.mode == LaneMode::Uniform
+        && has_no_inputs
+        && liveness.reverse_postorder.iter().all(only_reads))
+    .then_some(code)
 }

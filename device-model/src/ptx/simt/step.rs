@@ -22,6 +22,8 @@ pub(super) enum Kind {
     Shuffle(Option<Operation>, Box<[[Slot; 2]]>),
     /// The set of the lanes whose operand is 1.
     Vote,
+    /// Whether the lanes may run an inlined [query](super::queries): all 32 run, and nothing observes them.
+    MayInline,
 }
 
 #[derive(Debug)]
@@ -101,7 +103,7 @@ impl Step {
     pub(super) fn visit_slots(&self, visit: &mut dyn FnMut(Slot, bool)) {
         self.from.iter().for_each(|&slot| visit(slot, false));
         match &self.kind {
-            Kind::Compute(_) | Kind::Load(_) | Kind::Vote => visit(self.to, true),
+            Kind::Compute(_) | Kind::Load(_) | Kind::Vote | Kind::MayInline => visit(self.to, true),
             Kind::Store(_) => {}
             Kind::Atomic(steps) => steps.iter().for_each(|step| step.visit_slots(visit)),
             Kind::Shuffle(_, pairs) => {

@@ -4,6 +4,7 @@
 //! second calls [`context::check_together`]. If that fails too, the interpreter runs the segment.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
@@ -11,13 +12,13 @@ use cranelift_codegen::ir::{self, InstBuilder, MemFlagsData, Value};
 use cranelift_frontend::FunctionBuilder;
 use micsim_sim_core::Access;
 
-use super::context::{self, AccessShape, Callback, Context};
+use super::context::{self, AccessShape, Callback, Context, MarksOfLines};
 use super::lane_loop::LaneStep;
 use super::lane_sets::only_stretch;
 use super::operands::Operand;
-use super::plan::{Conditions, Method};
+use super::plan::Method;
 use super::translate::{CheckValues, Lanes, Translator};
-use crate::memory::lines::{COLD, ENTRY, LINE};
+use crate::memory::lines::{COLD, LINE};
 use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::machine_type;
@@ -26,20 +27,6 @@ use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::private::{Copies, LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
 use crate::ptx::simt::step::{Kind, Step};
 use crate::ptx::warp::LANES;
-
-/// For reads and for writes, and for 1 to 5 lines: which of 16 bytes of the line table are their marks.
-static MARKS_OF_LINES: [[[u8; 16]; 5]; 2] = {
-    let mut masks = [[[0; 16]; 5]; 2];
-    let mut index = 0;
-    while index < 2 * 5 * 5 {
-        let (access, last_line, line) = (index / 25, index / 5 % 5, index % 5);
-        if line <= last_line {
-            masks[access][last_line][line * ENTRY + access] = u8::MAX;
-        }
-        index += 1;
-    }
-    masks
-};
 
 pub(super) fn direction(step: &Step) -> Access {
     match step.kind {
@@ -76,6 +63,7 @@ pub(super) struct Paths {
 /// A field of the [`Context`] that checks read.
 #[derive(Clone, Copy)]
 enum Field {
+    MinusBase,
     Shared,
     Table,
     Epoch,
@@ -99,6 +87,7 @@ impl Translator<'_, '_> {
     fn check_value(&mut self, field: Field) -> Value {
         let (ty, offset) = match (self.loop_check_values, field) {
             (Some(values), _) => return values[field as usize],
+            (_, Field::MinusBase) => (I64, offset_of!(Context, minus_base)),
             (_, Field::Shared) => (I64, offset_of!(Context, shared)),
             (_, Field::Table) => (I64, offset_of!(Context, table)),
             (_, Field::Epoch) => (I32, offset_of!(Context, epoch)),
@@ -108,7 +97,7 @@ impl Translator<'_, '_> {
 
     pub(super) fn check_values(&mut self) -> CheckValues {
         use Field::*;
-        [Shared, Table, Epoch].map(|field| self.check_value(field))
+        [MinusBase, Shared, Table, Epoch].map(|field| self.check_value(field))
     }
 
     /// Emits an access that is made once for all lanes. Returns the value of a load.
@@ -312,26 +301,37 @@ impl Translator<'_, '_> {
     /// The offset of `addr` in the memory. Goes to `slow` unless the address is aligned, has marks in
     /// the line table, and no element at `stride` from it lies in a per-lane array.
     fn offset_in_table(&mut self, step: &Step, addr: Value, stride: u64, slow: ir::Block) -> Value {
-        let Conditions { base, covered, .. } = self.plan.conditions;
-        let offset = self.b.ins().iadd_imm_s(addr, base.wrapping_neg() as i64);
-        // The rotation gives a misaligned offset a huge number. A vector of marks must not overhang the table.
-        let size = step.ty.size();
-        let element = self.b.ins().rotr_imm_u(offset, i64::from(size.ilog2()));
-        let elements = (covered - 16 * LINE) as i64 / size as i64;
-        let is_bad =
-            (self.b.ins()).icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, element, elements);
-        self.b.branch_if(is_bad, slow);
-        if let Some(arrays) = &self.plan.arrays {
-            let start = arrays.start as i64 - (stride * (LANES as u64 - 1)) as i64;
-            let distance = self.b.ins().iadd_imm_s(offset, -start);
-            let len = arrays.end as i64 - start;
-            let is_near = self
-                .b
-                .ins()
-                .icmp_imm_u(IntCC::UnsignedLessThan, distance, len);
-            self.b.branch_if(is_near, slow);
-        }
+        let minus_base = self.check_value(Field::MinusBase);
+        let offset = self.b.ins().iadd(addr, minus_base);
+        // A vector of marks must not overhang the table.
+        let (size, end) = (step.ty.size(), self.plan.conditions.covered - 16 * LINE);
+        let Some(arrays) = self.plan.arrays.clone() else {
+            let is_bad = self.is_no_element_of(0..end, offset, size);
+            self.b.branch_if(is_bad, slow);
+            return offset;
+        };
+        // The host's data lies above the arrays, and the stacks below.
+        let (below, passed) = (self.b.cold_block(), self.b.create_block());
+        let is_not_above =
+            self.is_no_element_of(arrays.end.next_multiple_of(LINE)..end, offset, size);
+        self.b.ins().brif(is_not_above, below, &[], passed, &[]);
+        self.b.seal_block(below);
+        self.b.switch_to_block(below);
+        let end_below = arrays.start.saturating_sub(stride as usize * (LANES - 1));
+        let is_bad = self.is_no_element_of(0..end_below, offset, size);
+        self.b.ins().brif(is_bad, slow, &[], passed, &[]);
+        self.b.seal_block(passed);
+        self.b.switch_to_block(passed);
         offset
+    }
+
+    /// Whether `offset` is not that of an aligned element of `size` bytes in `offsets`, which start with one.
+    fn is_no_element_of(&mut self, offsets: Range<usize>, offset: Value, size: u64) -> Value {
+        let distance = self.b.ins().iadd_imm_s(offset, -(offsets.start as i64));
+        // The rotation gives a misaligned offset a huge number.
+        let number = self.b.ins().rotr_imm_u(distance, i64::from(size.ilog2()));
+        let elements = (offsets.len() as u64 / size) as i64;
+        (self.b.ins()).icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, number, elements)
     }
 
     /// Passes and counts one element in a line that is wholly allocated, or in the allocated part of a block's last.
@@ -460,15 +460,20 @@ impl Translator<'_, '_> {
     /// all the lines are tested and raised as one vector.
     fn check_lines(&mut self, step: &Step, offset: Value, pointer: Value, paths: Paths) {
         let [first, last] = self.end_elements(offset, step.ty.size(), paths.slow);
-        let [first_line, last_line] =
-            [first, last].map(|end| self.b.ins().ushr_imm_u(end, i64::from(LINE.ilog2())));
-        let further_lines = self.b.ins().isub(last_line, first_line);
-        let masks = self
-            .b
-            .word(MARKS_OF_LINES[direction(step) as usize].as_ptr() as i64);
-        let mask = self.element(masks, further_lines, 16);
+        let (in_line, span) = (
+            self.b.ins().band_imm_u(first, LINE as i64 - 1),
+            self.b.ins().isub(last, first),
+        );
+        let (masks, reach) = (
+            self.field(I64, offset_of!(Context, marks_of_lines)),
+            self.b.ins().iadd(in_line, span),
+        );
+        let mask = self.element(masks, reach, size_of::<MarksOfLines>() as u64);
         let unaligned = MemFlagsData::new().with_notrap();
-        let mask = self.b.ins().load(I8X16, unaligned, mask, 0);
+        let mask = self
+            .b
+            .ins()
+            .load(I8X16, unaligned, mask, 16 * direction(step) as i32);
         let table = self.check_value(Field::Table);
         let entry = entry_of(self.b, table, first);
         let marks = self.b.ins().load(I8X16, unaligned, entry, 0);
@@ -490,8 +495,9 @@ impl Translator<'_, '_> {
         self.b.branch_if(any_is_not_whole, paths.slow);
         let raised = self.b.ins().umax(marks, epochs);
         self.b.ins().store(unaligned, raised, entry, 0);
-        let are_raised = self.b.ins().icmp(IntCC::NotEqual, raised, marks);
-        let misses = self.b.ins().vhigh_bits(I64, are_raised);
+        let are_same = self.b.ins().icmp(IntCC::Equal, raised, marks);
+        let are_same = self.b.ins().vhigh_bits(I64, are_same);
+        let misses = self.b.ins().bxor_imm_u(are_same, 0xffff);
         let lines = self.b.ins().popcnt(misses);
         let bytes = self.b.ins().imul_imm_u(lines, LINE as i64);
         self.add_to_context(offset_of_missed(direction(step)), bytes);

@@ -12,6 +12,7 @@ use micsim_sim_core::Access;
 
 use super::plan::REMEMBERING_ACCESSES;
 use super::segments::Segment;
+use crate::memory::lines::{ENTRY, LINE};
 use crate::memory::{LOCAL, LocalExtent};
 use crate::ptx::access::{AccessKind, BadAccess, MemoryAccess, locate};
 use crate::ptx::code::{LOCAL_WINDOW, PackedCounts};
@@ -24,7 +25,7 @@ use crate::ptx::simt::registers::{Affine, Register, Slot};
 use crate::ptx::simt::step::Step;
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::sites::Site;
-use crate::ptx::warp::{BarrierArrival, Lane};
+use crate::ptx::warp::{BarrierArrival, LANES, Lane};
 
 /// Where the running lanes stand when compiled code returns, or when a call of the interpreter does.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,25 @@ pub(super) enum Status {
 
 /// The most blocks of a function at which lanes wait in compiled code.
 pub(super) const MAX_WAITING_PLACES: usize = 64;
+
+/// For reads and for writes, which of 16 bytes of the line table are the marks of some lines.
+pub(super) type MarksOfLines = [[u8; 16]; 2];
+
+/// A warp's last element starts less than this many bytes after the line of its first.
+const REACH: usize = LINE + LANES * size_of::<u64>();
+
+/// The marks of the lines up to each such distance.
+pub(super) static MARKS_OF_LINES: [MarksOfLines; REACH] = {
+    let mut masks = [[[0; 16]; 2]; REACH];
+    let mut reach = 0;
+    while reach < REACH {
+        let unused_bits = 8 * (16 - (reach / LINE + 1) * ENTRY);
+        let reads = (u128::MAX / 0xffff * 0xff) >> unused_bits;
+        masks[reach] = [reads.to_le_bytes(), (reads << 8).to_le_bytes()];
+        reach += 1;
+    }
+    masks
+};
 
 /// A method of the [`Context`] that compiled code calls. Its arguments are in the context.
 pub(super) type Callback = for<'c, 'a, 'm> extern "C" fn(&'c mut Context<'a, 'm>);
@@ -111,12 +131,15 @@ pub(super) struct Context<'a, 'm> {
     /// unless it has paused.
     pub(super) waiting: &'a mut [u32; MAX_WAITING_PLACES],
 
+    /// What turns an address into an offset. As a constant, Cranelift would fold it into every sum with an offset.
+    pub(super) minus_base: u64,
     /// The memory's [`own_start`](crate::memory::Memory::own_start).
     pub(super) region: *mut u8,
     /// The line table, and its epoch as a number and as a vector.
     pub(super) table: *mut u8,
     pub(super) epoch: u32,
     pub(super) epochs: [u8; 16],
+    pub(super) marks_of_lines: &'static [MarksOfLines; REACH],
     /// The bytes read and written that missed the cache, and are not yet in the memory's traffic.
     pub(super) missed: [u64; 2],
     pub(super) private: *mut PrivateWords,

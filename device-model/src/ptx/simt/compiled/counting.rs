@@ -26,6 +26,12 @@ impl Translator<'_, '_> {
         let counts = self.b.use_var(self.counters.counts);
         let counts = self.b.ins().iadd_imm_u(counts, block.cost.0 as i64);
         self.b.def_var(self.counters.counts, counts);
+        if block.is_inlined && block.cost.0 != 0 {
+            let (one, width) = (self.b.word(1), self.width());
+            let minus_others = self.b.ins().isub(one, width);
+            let excess = self.b.ins().imul_imm_u(minus_others, block.cost.0 as i64);
+            self.add_to_context(offset_of!(Context, warp.counts), excess);
+        }
         let may_have_first_lane = self.constant_lanes.is_none_or(|lanes| lanes & 1 == 1);
         if block.redundant_flops.0 != 0 && may_have_first_lane {
             let lanes = self.running_bits();

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::context::{Context, Status, WarpContext, conform};
+use super::context::{Context, MARKS_OF_LINES, Status, WarpContext, conform};
 use super::{CompiledFunction, Entry, MachineCode, WaitingLanes};
 use crate::memory::LocalExtent;
 use crate::ptx::access::BadAccess;
@@ -171,11 +171,13 @@ impl MachineCode {
         Context {
             warp,
             waiting: &mut waiting.0,
+            minus_base: memory.span().start.word().wrapping_neg(),
             region: memory.own_start(),
             shared: memory.shared_start(),
             table: memory.table_start(),
             epoch: memory.traffic().epoch.into(),
             epochs: [memory.traffic().epoch; 16],
+            marks_of_lines: &MARKS_OF_LINES,
             missed: [0; 2],
             private: &raw mut *warp_memory.private,
             local_stores: LocalExtent::default(),

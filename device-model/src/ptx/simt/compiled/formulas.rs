@@ -74,6 +74,7 @@ impl Translator<'_, '_> {
                     stride != 0 && step.widens(operation, &code.types)
                         || bit_condition(step, operation, from).is_some()
                 }
+                (_, Kind::MayInline) => false,
                 _ => !matches!(
                     method,
                     Method::EachLane | Method::Logic | Method::Countdown(_)
@@ -84,6 +85,7 @@ impl Translator<'_, '_> {
                     self.formula(step, operation, from, stride, fallback),
                     stride,
                 )),
+                (_, Kind::MayInline) => Some(Source::Formula(self.may_inline(), 0)),
                 (Method::Crossing, &Kind::Compute(Operation::Compare(outcomes))) => Some(
                     Source::Lanes(self.crossing(step.ty, outcomes, from, fallback)),
                 ),
@@ -137,6 +139,15 @@ impl Translator<'_, '_> {
             }
         }
         has_checks
+    }
+
+    /// The result of [`Kind::MayInline`].
+    fn may_inline(&mut self) -> Value {
+        let lanes = match self.plan.conditions.is_observed {
+            true => self.bits_of(Lanes::Constant(0)),
+            false => self.running_bits(),
+        };
+        self.b.ins().icmp_imm_s(IntCC::Equal, lanes, -1)
     }
 
     /// The lanes in which the result of an operation on predicates holds.

@@ -59,6 +59,9 @@ const COST_OF_COMPILING: u64 = match (cfg!(test), cfg!(debug_assertions)) {
 /// The fixed cost of compiling a function, in steps.
 const OVERHEAD: u64 = 8;
 
+/// At least one in so many of the steps that repay compiling must not have been followed.
+const UNFOLLOWED_SHARE: u64 = 16;
+
 /// The most instructions in the visited blocks of a function. The counts of a run of compiled code
 /// then fit one [`PackedCounts`](crate::ptx::code::PackedCounts).
 const MAX_INSTRUCTIONS: u64 = 1 << 14;
@@ -157,7 +160,10 @@ impl Compiler {
             observations.has_news = true;
         }
         let cost = || (observations.visited_steps + OVERHEAD) * self.cost_of_compiling + 1;
-        if observations.has_news && observations.interpreted >> function.versions >= cost() {
+        if observations.has_news
+            && observations.interpreted >> function.versions >= cost()
+            && observations.unfollowed >= cost() / UNFOLLOWED_SHARE
+        {
             (observations.has_news, observations.interpreted) = (false, 0);
             function.versions = (function.versions + 1).min(u64::BITS - 1);
             function.latest = self.compile(Plan::new(code, observations, memory));

@@ -62,8 +62,7 @@ pub(super) enum Method {
 pub(super) struct Conditions {
     /// Whether each access must go through the interpreter.
     pub(super) is_observed: bool,
-    /// The address of the memory's first byte on the device, and how many bytes the line table covers.
-    pub(super) base: u64,
+    /// How many bytes the line table covers.
     pub(super) covered: usize,
 }
 
@@ -72,7 +71,6 @@ impl Conditions {
     pub(super) fn of(memory: &WarpMemory) -> Self {
         Self {
             is_observed: memory.is_observed,
-            base: memory.memory.span().start.word(),
             covered: memory.memory.covered(),
         }
     }
@@ -425,6 +423,7 @@ impl<'a> Plan<'a> {
             {
                 Method::Atomic
             }
+            Kind::MayInline => Method::Formula(0),
             Kind::Atomic(_) | Kind::Shuffle(..) | Kind::Vote => Method::Interpreted,
         }
     }

@@ -88,7 +88,7 @@ pub(super) struct Countdown {
 }
 
 /// The fields of the [`Context`] that the [checks of accesses](super::accesses) read.
-pub(super) type CheckValues = [Value; 3];
+pub(super) type CheckValues = [Value; 4];
 
 /// The bases of formulas, and the predicates, that the last segment has stored. The code also has those in
 /// variables, which spares the next segment the wait for a store and a load.
