@@ -2,7 +2,7 @@
 
 use micsim_sim_core::Model;
 
-use super::{KernelCase, call, function};
+use super::{HOST_DATA, KernelCase, call, function};
 
 /// Puts the lane's number in `%r0`, and the address of its word of the data in `%R0`.
 const OWN_WORD: &str = "mov.u32 %r0,%laneid; mad.wide.u32 %R0,%r0,8,%data;";
@@ -241,4 +241,50 @@ fn lanes_that_loop_over_rows_of_their_own_run_one_at_a_time() {
     assert_eq!(last - before, 1);
     let [before, last] = last_tickets(1, 32);
     assert_eq!(last - before, 32);
+}
+
+#[test]
+fn later_teams_run_their_own_rows_one_at_a_time_sooner_than_the_first() {
+    // Each trip stores a ticket in the lane's row. Lane 0's are 32 apart while the lanes run together.
+    let body = "mov.u32 %r0,%laneid; mov.u32 %r2,%ctaid.x; mad.lo.u32 %r0,%r2,32,%r0; mad.wide.u32 %R0,%r0,4000,%data;
+        next: atom.add.u64 %R1,[%data],1; st.u64 [%R0+8],%R1; ld.u64 %R1,[%R0+8]; add.u64 %R0,%R0,8;
+        add.u32 %r1,%r1,1; setp.ne.u32 %p0,%r1,500; @%p0 bra next;";
+    let case = KernelCase::new(body).with_geometry(Model::OpenAcc, [2, 1, 32]);
+    let data = case.with_data(vec![0; 32_001]).run().unwrap().data;
+    let trips_together = |team: usize| {
+        let tickets = data[1 + 16_000 * team..][..500].windows(2);
+        tickets.take_while(|pair| pair[1] - pair[0] == 32).count()
+    };
+    // A trip has 7 instructions, and the first look comes after 2,048 or 64.
+    assert!((290..295).contains(&trips_together(0)));
+    assert!(trips_together(1) < 12);
+}
+
+/// Returns twice the word `asked`, plus the warp's number, after an addition of floats unless the word is 0.
+const QUERY: &str = ".global .u64 asked = 0;
+    .func (.param .u64 %answer) ask { .reg .u64 %word, %warp; .reg .u32 %y; .reg .f32 %f; .reg .pred %is_zero;
+    ld.global.u64 %word,[asked]; mov.u32 %y,%tid.y; cvt.u64.u32 %warp,%y; setp.eq.u64 %is_zero,%word,0;
+    @%is_zero bra done; mov.f32 %f,1.0; add.f32 %f,%f,%f; shl.b64 %word,%word,1;
+    done: add.u64 %answer,%word,%warp; }";
+
+#[test]
+fn an_inlined_query_gives_the_result_and_the_counts_of_its_call() {
+    // The second `simd` region has another busiest lane than the first, and a query between them.
+    let region = |trips: &str| {
+        format!(
+            "{{ mov.u32 %r0,%laneid; {trips} mov.u32 %r1,0; again: add.u32 %r1,%r1,1; setp.lt.u32 %p0,%r1,%r0;
+            @%p0 bra again; bar.warp.sync -1; }}"
+        )
+    };
+    let body = format!(
+        "call (%R1),ask; st.global.u64 [asked],21; call (%R2),ask; {} call (%R3),ask; {}
+        mov.u32 %r2,%tid.y; mad.wide.u32 %R0,%r2,24,%data; st.u64 [%R0],%R1; st.u64 [%R0+8],%R2; st.u64 [%R0+16],%R3;",
+        region(""),
+        region("sub.u32 %r0,31,%r0;").replace("again", "once_more"),
+    );
+    let case = (simd(&body).with_text(QUERY)).with_geometry(Model::OpenMp, [1, 1, 32]);
+    let [inlined, called] = [case.clone(), case.observed(HOST_DATA)].map(|it| it.run().unwrap());
+    assert_eq!(inlined.data[..3], [0, 42, 42]);
+    assert_eq!(inlined.work.flops_f32, 2);
+    assert_eq!((inlined.data, inlined.work), (called.data, called.work));
 }

@@ -1,6 +1,7 @@
 //! Tests that the teams of a launch leave the same memory, output and counts on any number of threads,
 //! and that teams which share nothing do run on several.
 
+use micsim_sim_core::profile::KernelProfile;
 use micsim_sim_core::{DeviceFault, Engine, Model};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -262,6 +263,66 @@ fn a_team_does_not_see_the_start_of_the_row_after_its_own() {
             seen,
             Vec::from_iter((1..=TEAMS).map(|team| 1000 * team + 1))
         );
+    }
+}
+
+#[test]
+fn an_undone_wave_puts_back_rows_that_span_many_chunks() {
+    // Each team adds the last word of the row before its own to every line of its 200,000 bytes.
+    const ROW: u64 = 25_000;
+    let body = "mad.wide.u32 %R1,%r0,200000,%data; ld.u64 %R0,[%R1]; mov.u32 %r1,3125;
+        next: add.u64 %R1,%R1,64; ld.u64 %R3,[%R1]; add.u64 %R3,%R3,%R0; st.u64 [%R1],%R3;
+        sub.u32 %r1,%r1,1; setp.ne.u32 %p0,%r1,0; @%p0 bra next;";
+    let case = (case(body, 1).with_data(0..=8 * ROW)).with_geometry(Model::OpenAcc, [8, 1, 1]);
+    let result = run(&case).unwrap();
+    assert_eq!(
+        result.data.last(),
+        Some(&(0..=8).map(|team| ROW * team).sum())
+    );
+    // The last line has one word.
+    assert_eq!(result.work.bytes_written, 8 * 8 * ROW - 56);
+}
+
+/// The profile of a launch, and how many of its batches have run in waves that were kept.
+fn profile_with_jobs(case: &KernelCase, jobs: usize) -> (KernelProfile, usize) {
+    let case = KernelCase {
+        jobs,
+        ..case.clone()
+    };
+    let mut loaded = case.load(Engine::EagerJit).unwrap();
+    let mut sampler = loaded.image.sampler(0, case.geometry);
+    let (work, _) = loaded.launch(&mut sampler).unwrap();
+    let profile = (loaded.image).profile(0, case.geometry, &sampler, &work, &loaded.memory);
+    (
+        KernelProfile::clone(&profile.unwrap()),
+        loaded.image.workers.shared_batches,
+    )
+}
+
+#[test]
+fn sampled_teams_share_the_threads_and_give_the_same_profile() {
+    // A team's loop takes `%r1` trips, and an atomic operation on its own line follows.
+    let looping = |trips: &str, teams| {
+        let body = format!(
+            "{trips} mad.wide.u32 %R1,%r0,64,%data; next: ld.u64 %R2,[%R1]; sub.u32 %r1,%r1,1; setp.gt.s32 %p0,%r1,0;
+            @%p0 bra next; atom.add.u64 %R2,[%R1],1;"
+        );
+        case(&body, 1).with_geometry(Model::OpenAcc, [teams, 1, 1])
+    };
+    let even = looping("mov.u32 %r1,10;", TEAMS as u32);
+    assert!(profile_with_jobs(&even, 2).1 >= TEAMS as usize - 2);
+
+    // Unusual teams join the sample, and teams that are cut have a tail that depends on the team before.
+    let growing = looping(
+        "mul.lo.u32 %r1,%r0,%r0; mul.lo.u32 %r1,%r1,8;",
+        TEAMS as u32,
+    );
+    let cut = looping("mad.lo.u32 %r1,%r0,1500,30000;", 16);
+    for case in [even, growing, cut] {
+        let (reference, _) = profile_with_jobs(&case, 1);
+        for jobs in [2, 3, 8] {
+            assert_eq!(profile_with_jobs(&case, jobs).0, reference, "{jobs} jobs");
+        }
     }
 }
 
