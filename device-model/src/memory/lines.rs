@@ -378,8 +378,7 @@ impl Memory {
             let chunk = offset / CHUNK * CHUNK;
             let [range, run] =
                 [CHUNK, RUN].map(|len| chunk.max(block.start)..tail.min(chunk + len));
-            let goes_on =
-                chunk > block.start && self.table[mark_position(chunk - LINE, access)] != UNKNOWN;
+            let goes_on = self.table[mark_position(chunk.saturating_sub(LINE), access)] != UNKNOWN;
             let range = if goes_on && self.opens_run(&run, access) {
                 run
             } else {
