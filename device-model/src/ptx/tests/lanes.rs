@@ -291,14 +291,15 @@ fn an_inlined_query_gives_the_result_and_the_counts_of_its_call() {
 
 #[test]
 fn lanes_that_return_from_a_call_wait_for_those_that_have_skipped_it() {
-    // In each trip the odd lanes make a call, and then all take a ticket.
+    // One lane sits out each trip. Of the others the odd ones make a call, and then all take a ticket.
     let body = format!(
-        "{OWN_WORD} and.b32 %r2,%r0,1; setp.eq.u32 %p1,%r2,0; next: @%p1 bra join; {} add.u32 %r3,%r3,1;
-        join: atom.add.u64 %R1,[%data+256],1; st.u64 [%R0],%R1; add.u32 %r1,%r1,1; setp.ne.u32 %p0,%r1,50; @%p0 bra next;",
+        "{OWN_WORD} and.b32 %r2,%r0,1; setp.eq.u32 %p1,%r2,0; next: setp.eq.u32 %p2,%r0,%r1; @%p2 bra out;
+        @%p1 bra join; {} add.u32 %r3,%r3,1; join: atom.add.u64 %R1,[%data+256],1; st.u64 [%R0],%R1;
+        out: add.u32 %r1,%r1,1; setp.ne.u32 %p0,%r1,50; @%p0 bra next;",
         call("nothing")
     );
     let case = KernelCase::new(&body).with_text(&function(".func nothing", ""));
     let case = case.with_geometry(Model::OpenAcc, [1, 1, 32]);
     let data = case.with_data([0; 33]).run().unwrap().data;
-    assert_eq!(data, Vec::from_iter(49 * 32..=50 * 32));
+    assert_eq!(data, Vec::from_iter(48 * 32..=49 * 32));
 }
