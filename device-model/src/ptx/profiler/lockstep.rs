@@ -91,6 +91,15 @@ impl WarpStream {
         let mut last: Option<PathStep> = None;
         let mut last_lanes = 0;
         while let Some(group) = groups.last_mut() {
+            // Mostly all lanes of the group go on together.
+            let heads = lanes_in(group.lanes).map(|lane| rests[lane].first());
+            if let Some(step) = common_step(heads)
+                .filter(|&step| Some(step) != group.meeting && step.frame() >= group.frame)
+            {
+                self.issue(step, group.lanes, &mut rests, program);
+                (last, last_lanes) = (Some(step), group.lanes);
+                continue;
+            }
             let mut first = None;
             let mut together = 0;
             for lane in lanes_in(group.lanes) {
@@ -150,6 +159,15 @@ impl WarpStream {
             }
         }
     }
+}
+
+/// The step with which all of some paths go on, if they have the same.
+#[inline]
+fn common_step<'a>(mut heads: impl Iterator<Item = Option<&'a u64>>) -> Option<PathStep> {
+    let first = heads.next()??;
+    heads
+        .all(|head| head == Some(first))
+        .then_some(PathStep(*first))
 }
 
 /// Whether a path that stops after `step` has come to its end, as opposed to being cut.

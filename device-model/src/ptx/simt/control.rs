@@ -63,9 +63,8 @@ impl Simt {
         state: SimtState,
     ) -> Result<SimtExit, Box<BadAccess>> {
         let is_translated = state.memory.host_shifts().is_some();
-        let is_lane_by_lane =
-            state.is_followed || is_translated || state.accesses.wants_single_accesses;
-        let is_observed = is_lane_by_lane || state.accesses.observed.is_some();
+        let is_lane_by_lane = is_translated || state.accesses.wants_single_accesses;
+        let is_observed = is_lane_by_lane || state.is_followed || state.accesses.observed.is_some();
         let mut run = Run {
             functions: &mut self.functions,
             program: state.program,

@@ -118,6 +118,9 @@ impl WarpMemory<'_> {
         mut lanes: u32,
         silent: Option<u32>,
     ) {
+        if let Some(paths) = &mut self.paths {
+            lanes_in(lanes).for_each(|lane| paths[lane].push(addresses.at(lane)));
+        }
         let direction = silent.map_or(Access::Read, |_| Access::Write);
         let silent = silent.unwrap_or(0);
         while let Some(first) = lanes_in(lanes).next() {

@@ -6,7 +6,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use super::debug_locations;
 use crate::llvm::obstacle::Obstacle;
@@ -45,19 +45,17 @@ pub(super) fn to_ptx(bitcode: &[u8], llvm: &Llvm, runtime: &Path) -> Result<Stri
         program: find_clang(llvm, runtime),
         llvm,
     };
-    let optimised = compiler.run(&["-emit-llvm", "-disable-llvm-verifier"], bitcode)?;
+    // Half of a run is the loading of Clang's libraries, so both start at once.
+    let optimiser = compiler.start(&["-emit-llvm", "-disable-llvm-verifier"])?;
+    // The executor has no branch through a table.
+    let no_tables = "-min-jump-table-entries=4000000000";
+    let generator = compiler.start(&["-S", "-disable-llvm-passes", "-mllvm", no_tables])?;
+    let optimised = optimiser.finish(bitcode)?;
     if declared_functions(&optimised).any(|name| name == "__kmpc_target_init") {
         return Err(Obstacle::NoDeviceRuntime(llvm.major));
     }
     let optimised = with_library_calls(debug_locations::repaired(&optimised));
-    // The executor has no branch through a table.
-    let options = [
-        "-S",
-        "-disable-llvm-passes",
-        "-mllvm",
-        "-min-jump-table-entries=4000000000",
-    ];
-    let ptx = compiler.run(&options, optimised.as_bytes())?;
+    let ptx = generator.finish(optimised.as_bytes())?;
     Ok(with_file_names_as_given(&ptx, &optimised))
 }
 
@@ -78,29 +76,8 @@ struct Compiler<'a> {
 }
 
 impl Compiler<'_> {
-    fn run(&self, options: &[&str], input: &[u8]) -> Result<String, Obstacle> {
-        let output = self
-            .output(options, input)
-            .map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => Obstacle::NoCompiler(self.llvm.major),
-                _ => Obstacle::DoesNotCompile(format!(
-                    "cannot run {}: {error}",
-                    self.program.display()
-                )),
-            })?;
-        if output.status.success() {
-            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
-        }
-        let messages = String::from_utf8_lossy(&output.stderr);
-        let error = messages.lines().find(|line| line.contains("error"));
-        // LLVM names the nodes of its graphs by their addresses, which would not repeat.
-        let words = error.unwrap_or("Clang has crashed").split(' ');
-        let words = Vec::from_iter(words.filter(|word| !word.starts_with("0x")));
-        Err(Obstacle::DoesNotCompile(words.join(" ")))
-    }
-
-    fn output(&self, options: &[&str], input: &[u8]) -> io::Result<std::process::Output> {
-        let mut child = Command::new(&self.program)
+    fn start(&self, options: &[&str]) -> Result<Run<'_>, Obstacle> {
+        let child = Command::new(&self.program)
             .args([
                 "-cc1",
                 "-triple",
@@ -114,12 +91,60 @@ impl Compiler<'_> {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .spawn()?;
+            .spawn()
+            .map_err(|error| self.cannot_run(&error))?;
+        Ok(Run {
+            compiler: self,
+            child: Some(child),
+        })
+    }
+
+    fn cannot_run(&self, error: &io::Error) -> Obstacle {
+        match error.kind() {
+            io::ErrorKind::NotFound => Obstacle::NoCompiler(self.llvm.major),
+            _ => {
+                Obstacle::DoesNotCompile(format!("cannot run {}: {error}", self.program.display()))
+            }
+        }
+    }
+}
+
+/// A process of Clang that waits for its input. Dropping it ends the process.
+struct Run<'a> {
+    compiler: &'a Compiler<'a>,
+    child: Option<Child>,
+}
+
+impl Run<'_> {
+    /// What Clang makes of `input`.
+    fn finish(mut self, input: &[u8]) -> Result<String, Obstacle> {
+        let mut child = self
+            .child
+            .take()
+            .expect("only a finished run has no process");
         // Clang reads all its input before it writes. If it ends first, its status says why.
         if let Some(mut stdin) = child.stdin.take() {
             let _ = stdin.write_all(input);
         }
-        child.wait_with_output()
+        let output =
+            (child.wait_with_output()).map_err(|error| self.compiler.cannot_run(&error))?;
+        if output.status.success() {
+            return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        }
+        let messages = String::from_utf8_lossy(&output.stderr);
+        let error = messages.lines().find(|line| line.contains("error"));
+        // LLVM names the nodes of its graphs by their addresses, which would not repeat.
+        let words = error.unwrap_or("Clang has crashed").split(' ');
+        let words = Vec::from_iter(words.filter(|word| !word.starts_with("0x")));
+        Err(Obstacle::DoesNotCompile(words.join(" ")))
+    }
+}
+
+impl Drop for Run<'_> {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
     }
 }
 

@@ -41,7 +41,8 @@ impl Translator<'_, '_> {
             (self.b).set(self.context, offset_of!(Context, callback), target.0);
             target = (self.b.word(self.stub), CallConv::PreserveAll);
         }
-        (self.b).call_at(target.0, signature(target.1, &[I64], &[]), &[self.context]);
+        let context = self.context_from_stack();
+        (self.b).call_at(target.0, signature(target.1, &[I64], &[]), &[context]);
         self.b.get(I64, self.context, offset_of_argument(0))
     }
 }
