@@ -501,6 +501,7 @@ impl Translator<'_, '_> {
         let lines = self.b.ins().popcnt(misses);
         let bytes = self.b.ins().imul_imm_u(lines, LINE as i64);
         self.add_to_context(offset_of_missed(direction(step)), bytes);
+        self.prefetch_after(pointer);
         self.b.ins().jump(paths.found, &[pointer.into()]);
     }
 }

@@ -41,8 +41,7 @@ impl Translator<'_, '_> {
             (self.b).set(self.context, offset_of!(Context, callback), target.0);
             target = (self.b.word(self.stub), CallConv::PreserveAll);
         }
-        let context = self.context_from_stack();
-        (self.b).call_at(target.0, signature(target.1, &[I64], &[]), &[context]);
+        (self.b).call_at(target.0, signature(target.1, &[I64], &[]), &[self.context]);
         self.b.get(I64, self.context, offset_of_argument(0))
     }
 }

@@ -108,11 +108,10 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) convention: CallConv,
     /// The address of the [stub](super::callbacks).
     pub(super) stub: i64,
-    /// The pointers to the [`Context`] and to the first register. Each block loads them anew. Cranelift would keep
-    /// longer-lived ones on the stack, and load them at each use.
+    /// The pointer to the [`Context`].
     pub(super) context: Value,
+    /// The pointer to the first register. Each block loads it anew, or else Cranelift would do so at each use.
     pub(super) registers: Value,
-    context_slot: ir::StackSlot,
     pub(super) recent: RecentBases,
     /// The running lanes.
     pub(super) lanes: Variable,
@@ -164,15 +163,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         let exit = b.cold_block();
         b.append_block_param(exit, I32);
         b.append_block_param(exit, I32);
-        let context_slot = b.create_sized_stack_slot(ir::StackSlotData::new(
-            ir::StackSlotKind::ExplicitSlot,
-            8,
-            3,
-        ));
-        let on_stack = b.ins().stack_addr(I64, context_slot, 0);
-        b.set(on_stack, 0, context);
         Self {
-            context_slot,
             counters: Counters::new(b, context),
             registers: b.get(I64, context, offset_of!(Context, warp.registers)),
             recent: RecentBases::default(),
@@ -192,11 +183,6 @@ impl<'a, 'f> Translator<'a, 'f> {
             exit,
             segments: Vec::new(),
         }
-    }
-
-    pub(super) fn context_from_stack(&mut self) -> Value {
-        let on_stack = self.b.ins().stack_addr(I64, self.context_slot, 0);
-        self.b.get(I64, on_stack, 0)
     }
 
     /// Emits the jump to the block at which the lanes start.
@@ -222,7 +208,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         let &[rank, status] = self.b.block_params(self.exit) else {
             unreachable!("the exit has two parameters")
         };
-        (self.constant_lanes, self.context) = (None, self.context_from_stack());
+        self.constant_lanes = None;
         self.save_running_lanes(rank);
         let places = self.b.get(I64, self.context, offset_of!(Context, waiting));
         for (index, &waiting) in self.waiting.values().enumerate() {
@@ -340,7 +326,6 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// Emits a version of a block, which starts with `forms`. Returns the forms after its steps.
     fn version(&mut self, rank: Rank, mut forms: Forms) -> FormList {
         let block = &self.plan.code.blocks[rank as usize];
-        self.context = self.context_from_stack();
         self.registers = (self.b).get(I64, self.context, offset_of!(Context, warp.registers));
         self.recent.here = (self.recent.at_blocks.get(&rank).cloned()).unwrap_or_default();
         self.forget_countdowns_in(rank, &forms);
