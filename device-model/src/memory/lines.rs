@@ -55,7 +55,7 @@ const RESIDENT: u8 = u8::MAX;
 /// bytes.
 pub(super) const CHUNK: usize = 16 << 10;
 
-/// One that goes on from the chunk before validates this many, if they are initialized.
+/// Where the accesses go on from the chunk before, a look-up validates this many bytes, if they are initialized.
 const RUN: usize = 8 * CHUNK;
 
 /// Once more than this many bytes have been validated, the next epoch clears the table. That bounds

@@ -92,17 +92,13 @@ impl Memory {
             .next_multiple_of(LINE)
             .saturating_sub(start);
         for lane in (0..lanes.min(self.lanes_with_locals())).filter(|_| len > 0) {
-            for line in self
+            let (lines, _) = self
                 .own_bytes(self.local(lane) + start, len)
-                .as_chunks_mut::<LINE>()
-                .0
-            {
+                .as_chunks_mut::<LINE>();
+            for line in lines {
+                let words: [u64; LINE / 8] = bytemuck::cast(*line);
                 // Reading a page that no lane has touched takes no memory, but writing it would.
-                if bytemuck::cast::<_, [u64; LINE / 8]>(*line)
-                    .into_iter()
-                    .fold(0, |bits, word| bits | word)
-                    != 0
-                {
+                if words.into_iter().fold(0, |bits, word| bits | word) != 0 {
                     *line = [0; LINE];
                 }
             }

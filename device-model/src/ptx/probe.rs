@@ -73,8 +73,8 @@ pub(crate) trait Probe {
 
     /// What [`follows_team`](Self::follows_team) would say of a later team, if no team before that is
     /// followed and the one just before has so many issues. Without those, the answer is whether the
-    /// team is sure to be followed. Teams that are not may run on other threads, of which a probe
-    /// without a subscription hears only the counts, the calls of the heap and the ends.
+    /// team is sure to be followed. Teams that are not, or that have a [deputy](Self::deputy), may run on other
+    /// threads. Of those a probe without a subscription hears only the counts, the calls of the heap and the ends.
     fn would_follow_team(&self, _team: u32, _issues_before: Option<u64>) -> bool {
         false
     }

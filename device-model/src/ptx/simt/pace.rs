@@ -1,8 +1,8 @@
 //! Decides whether a warp is worth keeping on the SIMT engine, and when to try it there again.
 //!
-//! The decisions rest only on counts of the warp's own instructions, on whether the profiler samples
-//! its team and on what the launch's first team has found, so they are the same on any host and engine. Costs are in the instructions that one
-//! lane runs on the [JIT](crate::ptx::jit) in the same time.
+//! The decisions rest only on counts of the warp's own instructions, on whether the profiler samples its team, and on
+//! what the launch's first team has found. So they are the same on any host and engine. Costs are in the instructions
+//! that one lane runs on the [JIT](crate::ptx::jit) in the same time.
 
 use super::counting::Counts;
 use crate::ptx::code::LaneMode;
@@ -11,7 +11,8 @@ use crate::ptx::code::LaneMode;
 const FIRST_QUANTUM: u64 = LaneMode::SHORT_QUANTUM;
 const LATER_QUANTUM: u64 = LaneMode::Independent.quantum();
 
-/// Where lanes are expected to have streams of their own, so many turns come before those. Each is half as long as the next.
+/// Where lanes are expected to have streams of their own, so many turns come before that of [`FIRST_QUANTUM`]. Each
+/// is half as long as the next.
 const EARLY_TURNS: u32 = 5;
 
 /// What looks for [streams of the lanes' own](super::own_streams) have shown. A later variant overrules an earlier.
