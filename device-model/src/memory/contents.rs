@@ -43,7 +43,7 @@ impl Uninitialized {
 
     /// Notes that `range` needs no pattern, since it is overwritten or freed.
     pub(super) fn forget(&mut self, range: Range<usize>) {
-        if !range.is_empty() && self.ranges.overlaps(&range) {
+        if !range.is_empty() && self.overlaps(&range) {
             self.ranges.remove(range);
         }
     }

@@ -17,7 +17,7 @@ use rangemap::RangeSet;
 use super::lines::{CHUNK, COLD, LINE, UNKNOWN, USED, entries, mark_position};
 use super::stint::{BufferedLine, Stint, accessed_lines};
 use super::wave::Wave;
-use super::{FIRST_SHARED, Memory};
+use super::{FIRST_SHARED, Memory, part_of};
 
 /// The copies of buffered lines lie at these offsets, in the guard below the first stack.
 const COPIES: Range<usize> = LINE..(1 + 1024) * LINE;
@@ -199,11 +199,7 @@ impl Memory {
     /// Begins the stint of this number in the replica's wave.
     pub(crate) fn begin_stint(&mut self, number: usize) {
         self.clear_table();
-        if let Some(part) = self
-            .replica
-            .as_mut()
-            .and_then(|replica| replica.part.as_mut())
-        {
+        if let Some(part) = part_of(&mut self.replica) {
             part.stint.number = number;
             part.spare_copies.clear();
             (
@@ -216,22 +212,14 @@ impl Memory {
 
     /// Notes that a batch of the running stint has ended.
     pub(crate) fn continue_stint(&mut self) {
-        if let Some(part) = self
-            .replica
-            .as_mut()
-            .and_then(|replica| replica.part.as_mut())
-        {
+        if let Some(part) = part_of(&mut self.replica) {
             part.is_in_first_batch = false;
         }
     }
 
     /// Ends the running stint, after the end of its last batch.
     pub(crate) fn finish_stint(&mut self) {
-        let Some(part) = self
-            .replica
-            .as_mut()
-            .and_then(|replica| replica.part.as_mut())
-        else {
+        let Some(part) = part_of(&mut self.replica) else {
             return;
         };
         part.wave.finish_stint(part.stint.number);
@@ -323,11 +311,7 @@ impl Memory {
     /// Makes the whole `lines` of a replica valid for one kind of access, apart from those that it buffers.
     pub(super) fn open_in_place(&mut self, lines: Range<usize>, access: Access) {
         self.raise_marks_to(lines.clone(), access, COLD);
-        if let Some(part) = self
-            .replica
-            .as_ref()
-            .and_then(|replica| replica.part.as_ref())
-        {
+        if let Some(part) = part_of(&mut self.replica) {
             let always = part.wave.expected.buffered.overlapping(&lines).cloned();
             let open = part
                 .open_lines

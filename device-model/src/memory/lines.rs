@@ -30,7 +30,7 @@ use micsim_sim_core::Access;
 use rangemap::RangeSet;
 
 use super::working_set::WorkingSet;
-use super::{FIRST_SHARED, Memory};
+use super::{FIRST_SHARED, Memory, part_of};
 
 /// The bytes in a line.
 pub(crate) const LINE: usize = 64;
@@ -183,11 +183,7 @@ impl Memory {
         }
         lines.traffic_at_epoch_start = lines.traffic.total();
         lines.traffic.epoch += 1;
-        if let Some(part) = self
-            .replica
-            .as_mut()
-            .and_then(|replica| replica.part.as_mut())
-        {
+        if let Some(part) = part_of(&mut self.replica) {
             part.empty_cache();
         }
         // A replica's marks show what its stint has accessed.

@@ -36,6 +36,7 @@ use rangemap::RangeSet;
 
 use crate::hash::mix;
 use contents::{FreedPages, Uninitialized};
+use host_data::Participation;
 use layout::SCRATCH_ZONE;
 pub(crate) use layout::{LOCAL, STACK_SPACING, WARPS};
 use lines::Lines;
@@ -123,6 +124,12 @@ pub(crate) struct Memory {
     /// How many blocks have been allocated.
     allocations: u64,
     scratch_layout: u64,
+}
+
+/// A memory's part in a wave, given the field that has its replica. The memory's other fields stay free to borrow.
+#[inline]
+fn part_of(replica: &mut Option<Box<Replica>>) -> Option<&mut Participation> {
+    replica.as_mut()?.part.as_mut()
 }
 
 impl Memory {

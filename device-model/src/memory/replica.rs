@@ -19,7 +19,7 @@ use super::lines::CHUNK;
 use super::region::Region;
 use super::stint::Stint;
 use super::wave::Wave;
-use super::{Block, FIRST_SHARED, Memory, Pool, is_resident};
+use super::{Block, FIRST_SHARED, Memory, Pool, is_resident, part_of};
 
 /// The most blocks below the host's data. Each launch copies their list to each replica.
 const MAX_OWN_BLOCKS: usize = 1 << 12;
@@ -136,10 +136,7 @@ impl Memory {
 
     /// The stints that the replica has finished in its wave.
     pub(super) fn take_stints(&mut self) -> Vec<Stint> {
-        let part = self
-            .replica
-            .as_mut()
-            .and_then(|replica| replica.part.as_mut());
+        let part = part_of(&mut self.replica);
         part.map(|part| std::mem::take(&mut part.finished))
             .unwrap_or_default()
     }
@@ -177,11 +174,7 @@ impl Memory {
     #[inline]
     #[cfg(feature = "jit")]
     pub(crate) fn shared_start(&mut self) -> *mut u8 {
-        let part = self
-            .replica
-            .as_ref()
-            .and_then(|replica| replica.part.as_ref());
-        match part {
+        match part_of(&mut self.replica) {
             Some(part) => part.wave.bytes.as_ptr().cast(),
             None => self.own_start(),
         }

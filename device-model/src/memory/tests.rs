@@ -349,3 +349,35 @@ fn a_wave_without_room_for_a_copy_writes_nothing() {
     );
     assert!(matches!(end, Err(WaveFailure::Abandoned)));
 }
+
+#[test]
+fn later_teams_are_expected_to_write_a_written_block_but_not_amid_what_was_only_read() {
+    use super::lines::CHUNK;
+
+    let mut memory = memory(64 * CHUNK as u64);
+    let [mixed, input] = [(); 2].map(|()| memory.alloc(16 * CHUNK as u64).unwrap().word());
+    memory.map_live_blocks().unwrap();
+    memory.reset_traffic();
+    memory.begin_working_set(None);
+    let chunk_of = |block: u64, chunk: usize| block + (chunk * CHUNK) as u64;
+    for chunk in 0..8 {
+        for block in [mixed, input] {
+            assert!(
+                memory
+                    .access(chunk_of(block, chunk), 8, Access::Read)
+                    .is_some()
+            );
+        }
+    }
+    assert!(
+        memory
+            .access(chunk_of(mixed, 10), 8, Access::Write)
+            .is_some()
+    );
+
+    let likely = memory.likely_writes();
+    let is_likely = |block, chunk| likely.contains(&memory.offset_of(chunk_of(block, chunk)));
+    assert!(is_likely(mixed, 10) && is_likely(mixed, 15));
+    assert!(!is_likely(mixed, 4));
+    assert!((0..16).all(|chunk| !is_likely(input, chunk)));
+}

@@ -9,6 +9,20 @@ use super::Memory;
 use super::lines::{CHUNK, ENTRY, LINE, Lines, entries};
 use super::working_set::WorkingSet;
 
+/// The chunks among `offsets` that have a mark of the epoch `first` or a later one, each with its entries.
+fn used_chunks(
+    table: &[u8],
+    offsets: Range<usize>,
+    first: u8,
+) -> impl Iterator<Item = (Range<usize>, &[[u8; ENTRY]])> {
+    offsets.clone().step_by(CHUNK).filter_map(move |start| {
+        let chunk = start..offsets.end.min(start + CHUNK);
+        let marks = &table[entries(chunk.clone())];
+        let latest = marks.iter().fold(0, |latest, &mark| mark.max(latest));
+        (latest >= first).then_some((chunk, marks.as_chunks().0))
+    })
+}
+
 impl Memory {
     /// Begins a working set, at the start of an epoch. Without a `limit` none is kept.
     pub(crate) fn begin_working_set(&mut self, limit: Option<u64>) {
@@ -34,18 +48,14 @@ impl Memory {
         } = &mut self.lines;
         for range in validated.overlapping(&offsets) {
             let range = range.start.max(offsets.start)..range.end.min(offsets.end);
-            for start in range.clone().step_by(CHUNK) {
-                if working_set.limit().is_none() {
-                    return;
-                }
-                let marks = &self.table[entries(start..range.end.min(start + CHUNK))];
-                if marks.iter().fold(0, |latest, &mark| mark.max(latest)) < *first_epoch {
-                    continue;
-                }
+            let mut chunks = used_chunks(&self.table, range, *first_epoch);
+            while working_set.limit().is_some()
+                && let Some((chunk, marks)) = chunks.next()
+            {
                 for direction in 0..ENTRY {
                     let is_used = |entry: &[u8; ENTRY]| entry[direction] >= *first_epoch;
-                    let mut end = start;
-                    for run in (marks.as_chunks().0).chunk_by(|a, b| is_used(a) == is_used(b)) {
+                    let mut end = chunk.start;
+                    for run in marks.chunk_by(|a, b| is_used(a) == is_used(b)) {
                         end += run.len() * LINE;
                         if is_used(&run[0]) {
                             working_set.insert(end - run.len() * LINE..end, direction);
@@ -68,20 +78,13 @@ impl Memory {
     pub(crate) fn likely_writes(&self) -> RangeSet<usize> {
         let (mut written, mut only_read) = (RangeSet::new(), Vec::<Range<usize>>::new());
         for range in self.lines.validated.iter() {
-            for start in range.clone().step_by(CHUNK) {
-                let chunk = start..range.end.min(start + CHUNK);
-                let marks = &self.table[entries(chunk.clone())];
-                if marks.iter().fold(0, |latest, &mark| mark.max(latest)) < self.lines.first_epoch {
-                    continue;
-                }
+            for (chunk, marks) in used_chunks(&self.table, range.clone(), self.lines.first_epoch) {
                 let is_written = |latest: bool, entry: &[u8; ENTRY]| {
                     latest | (entry[Access::Write as usize] >= self.lines.first_epoch)
                 };
                 match only_read.last_mut() {
-                    _ if marks.as_chunks().0.iter().fold(false, is_written) => {
-                        written.insert(chunk)
-                    }
-                    Some(run) if run.end == start => run.end = chunk.end,
+                    _ if marks.iter().fold(false, is_written) => written.insert(chunk),
+                    Some(run) if run.end == chunk.start => run.end = chunk.end,
                     _ => only_read.push(chunk),
                 }
             }
