@@ -9,8 +9,8 @@
 //!
 //! Lanes that run together access memory in another order than lanes that run in turn. So this
 //! engine serves whichever [`Engine`] is chosen, which only decides whether its code is compiled,
-//! and when a warp comes and leaves depends only on what its own lanes have done, and on whether
-//! its team is sampled.
+//! and when a warp comes and leaves depends only on what its own lanes and the launch's first team
+//! have done, and on whether its team is sampled.
 //!
 //! | Module | Its part |
 //! |---|---|

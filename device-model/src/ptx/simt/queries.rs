@@ -7,6 +7,7 @@
 //! A *guard* chooses between the copy and the call, which a probe must still see.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 
 use fixedbitset::FixedBitSet;
 use micsim_ptx::Type;
@@ -34,7 +35,7 @@ impl<'a> WithQueries<'a> {
             guards: Vec::new(),
         };
         // At a call the lanes wait for their busiest. The copy has the same issues only while all have run the same.
-        let after_simd = blocks_after_simd(caller);
+        let after_simd = LazyCell::new(|| blocks_after_simd(caller));
         for (id, block) in (0..).zip(&caller.blocks) {
             if let Terminator::Pause(Stop::WarpSync(WarpOp::UniformCall(call)), after) = block.end
                 && !after_simd[id as usize]
@@ -114,6 +115,9 @@ fn query_of(call: Call, program: &Program) -> Option<&FunctionCode> {
         return None;
     };
     let code = program.code(program.variant(function, LaneMode::Uniform).ok()?);
+    if code.mode != LaneMode::Uniform {
+        return None;
+    }
     let liveness = Liveness::of(code)?;
     let only_reads = |&id: &BlockId| {
         let block = &code.blocks[id as usize];
@@ -136,8 +140,5 @@ fn query_of(call: Call, program: &Program) -> Option<&FunctionCode> {
         stays && !block.ops.iter().any(is_excluded)
     };
     let has_no_inputs = liveness.at_start[0].is_clear();
-    (code.mode == LaneMode::Uniform
-        && has_no_inputs
-        && liveness.reverse_postorder.iter().all(only_reads))
-    .then_some(code)
+    (has_no_inputs && liveness.reverse_postorder.iter().all(only_reads)).then_some(code)
 }

@@ -13,7 +13,6 @@ use cranelift_frontend::FunctionBuilder;
 use micsim_sim_core::Access;
 
 use super::context::{self, AccessShape, Callback, Context, MarksOfLines};
-use super::lane_loop::LaneStep;
 use super::lane_sets::only_stretch;
 use super::operands::Operand;
 use super::plan::Method;
@@ -23,8 +22,7 @@ use crate::ptx::code::U64;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::operations::machine_type;
 use crate::ptx::jit::stubs::{count_without_branch, entry_of, predicted_start_in_replica};
-use crate::ptx::simt::code::Rank;
-use crate::ptx::simt::private::{Copies, LOCAL_ENTRIES, PrivateWord, PrivateWords, entry_of_array};
+use crate::ptx::simt::private::PrivateWord;
 use crate::ptx::simt::step::{Kind, Step};
 use crate::ptx::warp::LANES;
 
@@ -130,47 +128,7 @@ impl Translator<'_, '_> {
         None
     }
 
-    /// The pointer to the [`PrivateWord`] that is held for the running lanes.
-    fn private_word(
-        &mut self,
-        step: &Step,
-        addr: Value,
-        stride: u64,
-        fallback: ir::Block,
-    ) -> Value {
-        let entry = if stride == 0 {
-            let word = self.b.ins().ushr_imm_u(addr, 3);
-            self.b.ins().band_imm_u(word, LOCAL_ENTRIES as i64 - 1)
-        } else {
-            self.b.word(entry_of_array(step.ty.size() as usize) as i64)
-        };
-        let distance = self
-            .b
-            .ins()
-            .imul_imm_u(entry, size_of::<PrivateWord>() as i64);
-        let words = self.field(I64, offset_of!(Context, private));
-        const { assert!(offset_of!(PrivateWords, entries) == 0) };
-        let word = self.b.ins().iadd(words, distance);
-        let paths = self.new_paths();
-        const { assert!(size_of::<Copies>() == 8 && cfg!(target_endian = "little")) };
-        let layout = step.ty.size() << (8 * offset_of!(Copies, size))
-            | stride << (8 * offset_of!(Copies, stride));
-        let lanes = self.running_bits();
-        let lanes = self.b.ins().uextend(I64, lanes);
-        let copies = self.b.ins().bor_imm_u(lanes, layout as i64);
-        for (offset, wanted) in [
-            (offset_of!(PrivateWord, start), addr),
-            (offset_of!(PrivateWord, copies), copies),
-        ] {
-            let held = self.b.get(I64, word, offset);
-            let differs = self.b.ins().icmp(IntCC::NotEqual, wanted, held);
-            self.b.branch_if(differs, paths.slow);
-        }
-        self.b.ins().jump(paths.found, &[word.into()]);
-        self.finish_check(context::hold_word, (step, addr, stride), paths, fallback)
-    }
-
-    fn new_paths(&mut self) -> Paths {
+    pub(super) fn new_paths(&mut self) -> Paths {
         Paths {
             slow: self.b.cold_block(),
             found: self.b.create_block(),
@@ -195,45 +153,6 @@ impl Translator<'_, '_> {
             paths,
             fallback,
         )
-    }
-
-    /// Goes to `fallback` if one lane of a loop with these `steps` may store to an element that another loads.
-    pub(super) fn check_overlaps(&mut self, rank: Rank, steps: &[LaneStep], fallback: ir::Block) {
-        let (stores, loads): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_store());
-        let elements = |it: &LaneStep| Some((it.pointer?, it.step.ty.size() as i64));
-        let loads = Vec::from_iter(loads.into_iter().filter_map(elements));
-        let store = stores.into_iter().find_map(elements);
-        let Some((stored, stored_size)) = store.filter(|_| !loads.is_empty()) else {
-            return;
-        };
-        let overlap = self.b.cold_block();
-        for (loaded, loaded_size) in loads {
-            let apart = self.b.create_block();
-            let distance = self.b.ins().isub(stored, loaded);
-            if stored_size == loaded_size {
-                let is_own = self.b.ins().icmp_imm_u(IntCC::Equal, distance, 0);
-                self.b.branch_if(is_own, apart);
-            }
-            let [below, above] = [stored_size, loaded_size].map(|size| size * LANES as i64 - 1);
-            let from_lowest = self.b.ins().iadd_imm_u(distance, below);
-            let is_near = (self.b.ins()).icmp_imm_u(
-                IntCC::UnsignedLessThanOrEqual,
-                from_lowest,
-                below + above,
-            );
-            self.b.ins().brif(is_near, overlap, &[], apart, &[]);
-            self.b.seal_block(apart);
-            self.b.switch_to_block(apart);
-        }
-        let after = self.b.create_block();
-        self.b.ins().jump(after, &[]);
-        self.b.seal_block(overlap);
-        self.b.switch_to_block(overlap);
-        let rank = self.b.word(rank.into());
-        self.call_back(context::note_overlap, &[rank]);
-        self.b.ins().jump(fallback, &[]);
-        self.b.seal_block(after);
-        self.b.switch_to_block(after);
     }
 
     /// Checks and counts an access to an address that all lanes share, and returns the host's pointer. No line
@@ -267,7 +186,7 @@ impl Translator<'_, '_> {
     }
 
     /// Emits the slow path of a check, which asks `callback`. Returns the pointer that either path has found.
-    fn finish_check(
+    pub(super) fn finish_check(
         &mut self,
         callback: Callback,
         (step, addr, stride): (&Step, Value, u64),

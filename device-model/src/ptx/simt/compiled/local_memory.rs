@@ -4,35 +4,19 @@
 
 use std::mem::offset_of;
 
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use micsim_sim_core::Access;
 
 use super::accesses::{Paths, direction};
-use super::context::{self, Context};
+use super::context::Context;
 use super::translate::Translator;
 use crate::ptx::jit::backend::BuilderExt;
 use crate::ptx::jit::stubs::local_offset;
-use crate::ptx::simt::private::{LOCAL_ENTRIES, PrivateWords};
 use crate::ptx::simt::step::Step;
 use crate::ptx::warp::Lane;
 
 impl Translator<'_, '_> {
-    /// Writes back the [private words](crate::ptx::simt::private) of local memory, if any are held.
-    pub(super) fn release_local_words(&mut self) {
-        let words = self.b.get(I64, self.context, offset_of!(Context, private));
-        let used = self.b.get(I32, words, offset_of!(PrivateWords, used));
-        let held = self.b.ins().band_imm_u(used, (1 << LOCAL_ENTRIES) - 1);
-        let [release, after] = [self.b.cold_block(), self.b.create_block()];
-        self.b.ins().brif(held, release, &[], after, &[]);
-        self.b.seal_block(release);
-        self.b.switch_to_block(release);
-        self.call_back(context::release_local_words, &[]);
-        self.b.ins().jump(after, &[]);
-        self.b.seal_block(after);
-        self.b.switch_to_block(after);
-    }
-
     /// Passes an aligned access to the local memory of `lane`, whose private words have been released.
     pub(super) fn check_local(&mut self, step: &Step, addr: Value, lane: Value, paths: Paths) {
         let extent = (self.context, offset_of!(Context, local_stores));

@@ -10,7 +10,7 @@
 //! | [`plan`], [`segments`] | Find the forms, and the stretches of steps that share a loop |
 //! | [`translate`], [`block_ends`], [`counting`] | Compile the blocks, the ways between them, and the lanes' counts |
 //! | [`operands`], [`lane_sets`] | Find a register's value within a stretch, and the lanes that run it |
-//! | [`formulas`], [`countdowns`], [`accesses`], [`prefetch`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
+//! | [`formulas`], [`countdowns`], [`accesses`], [`private_words`], [`overlaps`], [`prefetch`], [`shuffles`], [`reductions`] | Compile what is done once for all lanes |
 //! | [`lane_loop`], [`vector_loop`], [`local_memory`] | Compile what is done for each lane |
 //! | [`context`], [`callbacks`] | Let compiled code call the interpreter |
 //! | [`entry`], [`rounds`] | Run compiled code for one warp, or for a team from barrier to barrier |
@@ -27,8 +27,10 @@ mod lane_loop;
 mod lane_sets;
 mod local_memory;
 mod operands;
+mod overlaps;
 mod plan;
 mod prefetch;
+mod private_words;
 mod reductions;
 mod rounds;
 mod segments;

@@ -10,8 +10,8 @@ use cranelift_codegen::isa::CallConv;
 use super::translate::Translator;
 use crate::ptx::jit::backend::{BuilderExt, signature};
 
-/// Prefetches as many lines as a warp's elements fill, 1 KiB after `elements`. The context comes first so that it can
-/// stay in the register in which compiled code has received it.
+/// Prefetches four lines, which a warp's elements of 8 bytes fill, 1 KiB after `elements`. The context comes first so that
+/// it can stay in the register in which compiled code has received it.
 #[cfg(target_arch = "x86_64")]
 // SAFETY: the routine changes no register and no memory, and a prefetch of any address is harmless.
 #[unsafe(naked)]
