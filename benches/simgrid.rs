@@ -1,6 +1,7 @@
 //! The speed of the protocol as a ratio to SimGrid in the same run, and how time and memory grow with the work.
 //!
-//! It needs `g++`, `taskset` and Debian's `libsimgrid-dev`.
+//! It needs `g++`, `taskset` and Debian's `libsimgrid-dev`. If `MICSIM_BASELINE` names another build of micsim, the
+//! rates are also given as ratios to that build's.
 
 #![expect(
     clippy::disallowed_types,
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 use micsim::{DeviceId, Image, Machine, Map, Options, System, Transport};
 
+const MICSIM: &str = env!("CARGO_BIN_EXE_micsim");
 const ROUND_TRIPS: u32 = 200_000;
 const REPEATS: usize = 5;
 
@@ -22,12 +24,14 @@ fn median(mut measure: impl FnMut() -> f64) -> f64 {
     values[REPEATS / 2]
 }
 
+fn seconds_of_one_run(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
 fn seconds(mut work: impl FnMut()) -> f64 {
-    median(|| {
-        let start = Instant::now();
-        work();
-        start.elapsed().as_secs_f64()
-    })
+    median(|| seconds_of_one_run(&mut work))
 }
 
 fn output_of(command: &mut Command) -> String {
@@ -57,8 +61,7 @@ fn simgrid_rate() -> f64 {
 }
 
 /// `micsim run launches`, as a whole process, on these cores.
-fn launches(transport: &str, cores: Option<&str>) -> Command {
-    let micsim = env!("CARGO_BIN_EXE_micsim");
+fn launches(micsim: &str, transport: &str, cores: Option<&str>) -> Command {
     let mut command = Command::new(if cores.is_some() { "taskset" } else { micsim });
     command.args(
         cores
@@ -90,19 +93,33 @@ fn against_simgrid() {
     for (name, transport, cores) in alone {
         row(
             name,
-            f64::from(ROUND_TRIPS) / seconds(|| drop(output_of(&mut launches(transport, cores)))),
+            f64::from(ROUND_TRIPS)
+                / seconds(|| drop(output_of(&mut launches(MICSIM, transport, cores)))),
         );
     }
     let cores = std::thread::available_parallelism().unwrap().get();
     let all_at_once = seconds(|| {
         std::thread::scope(|scope| {
-            (0..cores).for_each(|_| drop(scope.spawn(|| output_of(&mut launches("threads", None)))))
+            (0..cores).for_each(|_| {
+                drop(scope.spawn(|| output_of(&mut launches(MICSIM, "threads", None))))
+            })
         });
     });
     row(
         "threads, each of a run per core",
         f64::from(ROUND_TRIPS) / all_at_once,
     );
+}
+
+/// The two builds take turns, so that a change in the machine's speed reaches both.
+fn against_baseline(baseline: &str) {
+    println!("\nRate over the baseline's");
+    for transport in ["inline", "threads"] {
+        let seconds_of =
+            |micsim| seconds_of_one_run(|| drop(output_of(&mut launches(micsim, transport, None))));
+        let ratio = median(|| seconds_of(baseline) / seconds_of(MICSIM));
+        println!("{transport:<34} {ratio:>9.2}");
+    }
 }
 
 /// Maps `buffers` buffers to each of `devices` cards, launches `launches` times on each buffer, and unmaps them.
@@ -148,5 +165,8 @@ fn growth() {
 
 fn main() {
     against_simgrid();
+    if let Ok(baseline) = std::env::var("MICSIM_BASELINE") {
+        against_baseline(&baseline);
+    }
     growth();
 }
