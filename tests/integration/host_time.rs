@@ -127,6 +127,13 @@ fn threads_that_race_and_offload_repeat_on_one_core_and_on_all() {
     }
 }
 
+/// Real time decides how many connections a process needs, so one must not change what `malloc` does next.
+#[test]
+fn a_new_connection_takes_nothing_from_the_programs_heap() {
+    let ran = exec(&[], program("tests/programs/own_malloc.c"), &[]);
+    assert_eq!(ran.stdout, "1 0\n", "{}", ran.stderr);
+}
+
 #[test]
 fn threads_that_wait_in_the_kernel_end_and_the_report_owns_up_to_real_time() {
     let ran = run(&COUNTED, &["waits"]).said("another run may differ");

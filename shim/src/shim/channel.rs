@@ -23,6 +23,9 @@ const PREFERRED_UNDER_VALGRIND: u64 = 0xf_f000_0000;
 /// A mapping of a connection's mailboxes.
 pub(super) struct MappedMailboxes(NonNull<Mailboxes>);
 
+// SAFETY: the mapping belongs to the whole process, and holds only atomics.
+unsafe impl Send for MappedMailboxes {}
+
 impl MappedMailboxes {
     /// Maps the mailboxes in a connection's `file`.
     pub(super) fn new(file: &File) -> Option<Self> {

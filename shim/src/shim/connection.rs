@@ -1,27 +1,29 @@
 //! Sends a request to the server, and obeys the server's commands until the request has ended.
 //!
 //! A request has a connection to itself, so threads never wait for each other here. Connections are
-//! opened as needed and kept in a small pool.
+//! opened as needed and kept in a small pool. How many are needed depends on real time, so none takes
+//! memory from the program's heap, whose state decides what counted code executes.
 
 use std::cell::Cell;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Cursor, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::{process, ptr};
+use std::process;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::channel::{Channel, MappedMailboxes};
 use super::window::Window;
 use super::{c, exit_with_error, mappers, settings, unified, watch};
 use crate::message::{PIECE_BYTES, Request, ShimCommand, own_symbol};
 
-/// The pool of idle connections. It has no lock, because a `fork` could leave a lock held.
-static IDLE_CONNECTIONS: [AtomicPtr<Connection>; 32] =
-    [const { AtomicPtr::new(ptr::null_mut()) }; 32];
+/// The pool of idle connections. No thread waits for a slot's lock, because a `fork` may leave it held.
+static IDLE_CONNECTIONS: [Mutex<Option<Connection>>; 32] = [const { Mutex::new(None) }; 32];
 static HAS_CONNECTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -31,7 +33,7 @@ thread_local! {
     /// During a reverse offload, the launch's connection, since the server then listens to no
     /// other. The cell has no destructor, because libgomp calls the plugin after destructors have
     /// run.
-    static REVERSE_OFFLOAD_CONNECTION: Cell<Option<ManuallyDrop<Box<Connection>>>> =
+    static REVERSE_OFFLOAD_CONNECTION: Cell<Option<ManuallyDrop<Connection>>> =
         const { Cell::new(None) };
     /// The queue whose callback this thread is running, or 0.
     pub(super) static CALLBACK_QUEUE: Cell<u64> = const { Cell::new(0) };
@@ -136,10 +138,10 @@ fn exchange(mut request: Request, sender: &dyn Sender) -> io::Result<Result<u64,
 
 /// Has libgomp run a region on the host. The region's requests use `connection` meanwhile.
 fn run_reverse_offload(
-    connection: Box<Connection>,
+    connection: Connection,
     [function, count, addresses, sizes, kinds, device]: [u64; 6],
     sender: &dyn Sender,
-) -> io::Result<Box<Connection>> {
+) -> io::Result<Connection> {
     REVERSE_OFFLOAD_CONNECTION.set(Some(ManuallyDrop::new(connection)));
     let run_on_host = c::function(c::require(c"GOMP_PLUGIN_target_rev"));
     // SAFETY: these are the function's arguments, from the device's libgomp. The nulls are libgomp
@@ -194,7 +196,7 @@ struct Connection {
 
 impl Connection {
     /// A connection from the pool, or else a new one.
-    fn take() -> io::Result<Box<Self>> {
+    fn take() -> io::Result<Self> {
         /// Runs in a forked child. The server tells processes apart by their connections.
         extern "C" fn drop_inherited_connections() {
             THREAD_ID.set(0);
@@ -206,37 +208,21 @@ impl Connection {
         if !HAS_CONNECTED.swap(true, Ordering::Relaxed) {
             c::pthread_atfork(None, None, Some(drop_inherited_connections));
         }
-        Self::open().map(Box::new)
+        Self::open()
     }
 
-    fn take_idle() -> Option<Box<Self>> {
-        for slot in &IDLE_CONNECTIONS {
-            let connection = slot.swap(ptr::null_mut(), Ordering::Acquire);
-            if !connection.is_null() {
-                // SAFETY: a slot holds a leaked box, and the swap has made this thread its only
-                // owner.
-                return Some(unsafe { Box::from_raw(connection) });
-            }
-        }
-        None
+    fn take_idle() -> Option<Self> {
+        (IDLE_CONNECTIONS.iter()).find_map(|slot| slot.try_lock().ok()?.take())
     }
 
     /// Puts the connection into a free slot of the pool, or closes it if the pool is full.
-    fn return_to_pool(self: Box<Self>) {
-        let connection = Box::into_raw(self);
-        for slot in &IDLE_CONNECTIONS {
-            let stored = slot.compare_exchange(
-                ptr::null_mut(),
-                connection,
-                Ordering::Release,
-                Ordering::Relaxed,
-            );
-            if stored.is_ok() {
-                return;
-            }
+    fn return_to_pool(self) {
+        let mut slots = IDLE_CONNECTIONS
+            .iter()
+            .filter_map(|slot| slot.try_lock().ok());
+        if let Some(mut free) = slots.find(|slot| slot.is_none()) {
+            *free = Some(self);
         }
-        // SAFETY: no slot took the box that was leaked above.
-        drop(unsafe { Box::from_raw(connection) });
     }
 
     fn open() -> io::Result<Self> {
@@ -249,7 +235,9 @@ impl Connection {
         let Some(ShimCommand::Window(descriptor)) = ShimCommand::decode(&greeting) else {
             return Err(io::ErrorKind::InvalidData.into());
         };
-        let path = format!("/proc/{}/fd/{descriptor}", settings.server);
+        let mut text = Cursor::new([0; 64]);
+        write!(text, "/proc/{}/fd/{descriptor}", settings.server)?;
+        let path = OsStr::from_bytes(&text.get_ref()[..text.position() as usize]);
         let window = File::options().read(true).write(true).open(path)?;
         Ok(Self {
             socket,
