@@ -118,9 +118,16 @@ fn measure(name: String, program: &Path, arguments: &[&str]) -> Ratios {
         simulate(MICSIM, &options, program, arguments)
     };
     let [mut native_s, mut one_s, mut two_s] = [f64::INFINITY; 3];
-    for _ in 0..RUNS {
+    for round in 0..RUNS {
         let native = run_natively(program, arguments);
-        let ((one, one_report), (two, two_report)) = (with_jobs("1"), with_jobs("2"));
+        // A virtual machine is quicker to supply huge pages that were freed just before, so the second simulation
+        // of a round has an advantage. The two take turns at that.
+        let [(one, one_report), (two, two_report)] = if round % 2 == 0 {
+            ["1", "2"].map(with_jobs)
+        } else {
+            let [two, one] = ["2", "1"].map(with_jobs);
+            [one, two]
+        };
         assert_eq!(one.stdout, native.stdout, "{name}, with one job");
         assert_eq!(two.stdout, native.stdout, "{name}, with two jobs");
         assert!(one_report == two_report, "{name}: the reports differ");
