@@ -62,6 +62,10 @@ const RUN: usize = 8 * CHUNK;
 /// the real memory that the table takes.
 const MAX_VALIDATED: usize = 512 << 20;
 
+/// Starting the epochs again reads the marks of all validated lines. Where those are so many times the lines that
+/// the epochs have used, the table is cleared instead, so that later starts read only what is in use.
+const MAX_VALIDATED_FOR_USED: u64 = 4;
+
 /// The part of the table's state that compiled code reads and updates.
 #[repr(C)]
 pub(crate) struct CacheTraffic {
@@ -83,6 +87,8 @@ pub(super) struct Lines {
     pub(super) traffic: CacheTraffic,
     /// The total traffic when this epoch began.
     traffic_at_epoch_start: u64,
+    /// About how much traffic there has been since the epochs last started again.
+    traffic_of_epochs: u64,
     /// The region offsets whose marks may be other than `UNKNOWN`, apart from resident blocks.
     pub(super) validated: RangeSet<usize>,
     /// The bytes that have been validated since the table was last cleared.
@@ -104,6 +110,7 @@ impl Default for Lines {
         Self {
             traffic,
             traffic_at_epoch_start: 0,
+            traffic_of_epochs: 0,
             validated: RangeSet::new(),
             validated_bytes: 0,
             partial_marks: Vec::new(),
@@ -181,15 +188,21 @@ impl Memory {
             }
             self.table[mark] = UNKNOWN;
         }
+        lines.traffic_of_epochs +=
+            (lines.traffic.total()).saturating_sub(lines.traffic_at_epoch_start);
         lines.traffic_at_epoch_start = lines.traffic.total();
         lines.traffic.epoch += 1;
         if let Some(part) = part_of(&mut self.replica) {
             part.empty_cache();
         }
+        let is_last = lines.traffic.epoch == RESIDENT;
+        let is_mostly_idle =
+            lines.validated_bytes as u64 > MAX_VALIDATED_FOR_USED * lines.traffic_of_epochs;
+        let is_too_large = lines.validated_bytes > MAX_VALIDATED || is_last && is_mostly_idle;
         // A replica's marks show what its stint has accessed.
-        if lines.validated_bytes > MAX_VALIDATED && self.replica.is_none() {
+        if is_too_large && self.replica.is_none() {
             self.clear_table();
-        } else if lines.traffic.epoch == RESIDENT {
+        } else if is_last {
             self.restart_epochs();
             for range in self.lines.validated.iter() {
                 // Most marks are low already, and reading them is cheaper than writing.
@@ -205,6 +218,7 @@ impl Memory {
     /// Starts the numbers of epochs again. The marks of all earlier ones must be lowered next.
     fn restart_epochs(&mut self) {
         self.add_to_working_set(0..usize::MAX);
+        self.lines.traffic_of_epochs = 0;
         (self.lines.traffic.epoch, self.lines.first_epoch) = (FIRST_EPOCH, FIRST_EPOCH);
     }
 
@@ -392,6 +406,10 @@ impl Memory {
             self.table[mark] = (block.end - tail) as u8;
             self.lines.partial_marks.push(mark);
             self.lines.traffic.bytes[access as usize] += (block.end - tail) as u64;
+            // Each epoch comes here again, and only the first has more to do.
+            if self.lines.validated.contains(&tail) {
+                return;
+            }
             tail..tail + LINE
         };
         self.uninitialized.fill(&mut self.region, range.clone());

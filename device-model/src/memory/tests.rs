@@ -240,6 +240,33 @@ fn each_launch_counts_its_footprint_however_often_epochs_wrap() {
 }
 
 #[test]
+fn lines_that_stay_idle_leave_the_table_and_busy_ones_stay() {
+    const BYTES: u64 = 1 << 20;
+    for (bytes_of_epoch, stays) in [(64, false), (BYTES / 16, true)] {
+        let mut memory = memory(2 * BYTES);
+        let block = memory.alloc(BYTES).unwrap().word();
+        memory.map_live_blocks().unwrap();
+        let read_start = |memory: &mut Memory, bytes: u64| {
+            for addr in (block..block + bytes).step_by(64) {
+                assert!(memory.access(addr, 8, Access::Read).is_some());
+            }
+            memory.next_epoch();
+        };
+        read_start(&mut memory, BYTES);
+        for _ in 0..600 {
+            read_start(&mut memory, bytes_of_epoch);
+        }
+        let last_line = memory.offset_of(block + BYTES - 64);
+        assert_eq!(memory.lines.validated.contains(&last_line), stays);
+        read_start(&mut memory, BYTES);
+        assert_eq!(
+            memory.traffic().bytes,
+            [2 * BYTES + 600 * bytes_of_epoch, 0]
+        );
+    }
+}
+
+#[test]
 fn the_pattern_follows_the_seed_and_not_the_order_of_reading() {
     let read = |seed, first_part| {
         let mut memory = Memory::new(0, Bytes(100), seed).unwrap();
