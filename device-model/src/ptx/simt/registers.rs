@@ -49,13 +49,33 @@ impl Affine {
 
     /// The value of each lane. Additions become vector instructions, which multiplications of 64 bits would not.
     #[inline]
-    fn words(self) -> Words {
+    fn words(self) -> impl Iterator<Item = u64> {
         let mut next = self.base;
-        array::from_fn(|_| {
+        (0..LANES).map(move |_| {
             let word = next;
             next = word.wrapping_add(self.stride);
             word
         })
+    }
+
+    /// Writes the values of `lanes` into `words`.
+    #[inline]
+    fn write(self, lanes: u32, words: &mut Words) {
+        if lanes.count_ones() <= LANES as u32 / 2 {
+            return lanes_in(lanes).for_each(|lane| words[lane] = self.at(lane));
+        }
+        let mut kept = [0; LANES / 2];
+        let others = || lanes_in(!lanes).enumerate();
+        others().for_each(|(index, lane)| kept[index] = words[lane]);
+        (words.iter_mut().zip(self.words())).for_each(|(word, value)| *word = value);
+        others().for_each(|(index, lane)| words[lane] = kept[index]);
+    }
+
+    /// The bits in which any of `words` differs from its lane's value.
+    #[inline]
+    fn differing_bits(self, words: &Words) -> u64 {
+        let pairs = words.iter().zip(self.words());
+        pairs.fold(0, |bits, (word, wanted)| bits | word ^ wanted)
     }
 
     #[inline]
@@ -136,13 +156,8 @@ impl Register {
         let formula = Affine::through(first, self.word(first), stride);
         let fits = |lane| narrowed(ty, self.word(lane) ^ formula.at(lane)) == 0;
         let all_fit = || match lanes {
-            u32::MAX => {
-                let pairs = self.all_words().into_iter().zip(formula.words());
-                narrowed(
-                    ty,
-                    pairs.fold(0, |bits, (word, wanted)| bits | word ^ wanted),
-                ) == 0
-            }
+            u32::MAX if self.affine == 0 => narrowed(ty, formula.differing_bits(&self.words)) == 0,
+            u32::MAX => narrowed(ty, formula.differing_bits(&self.all_words())) == 0,
             _ => lanes_in(lanes).all(fits),
         };
         (fits(last) && all_fit()).then_some(formula)
@@ -179,20 +194,8 @@ impl Register {
     /// The [word](Self::word) of each lane.
     #[inline]
     fn all_words(&self) -> Words {
-        self.words_with_formula_in(self.affine)
-    }
-
-    /// The register's words, with the formula's values for `lanes`. The larger set is taken at once.
-    #[inline]
-    fn words_with_formula_in(&self, lanes: u32) -> Words {
-        let mut words;
-        if lanes.count_ones() > LANES as u32 / 2 {
-            words = self.formula.words();
-            lanes_in(!lanes).for_each(|lane| words[lane] = self.words[lane]);
-        } else {
-            words = self.words;
-            lanes_in(lanes).for_each(|lane| words[lane] = self.formula.at(lane));
-        }
+        let mut words = self.words;
+        self.formula.write(self.affine, &mut words);
         words
     }
 
@@ -232,7 +235,7 @@ impl Register {
     #[inline]
     pub(super) fn expand(&mut self, lanes: u32) {
         if lanes & self.affine != 0 {
-            self.words = self.words_with_formula_in(lanes & self.affine);
+            self.formula.write(lanes & self.affine, &mut self.words);
         }
         self.affine &= !lanes;
     }
