@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   omp_set_default_device(rank % omp_get_num_devices());
-  int n = atoi(argv[1]), steps = atoi(argv[2]), direct = argc > 3;
+  int n = argc > 1 ? atoi(argv[1]) : 256, steps = argc > 2 ? atoi(argv[2]) : 20, direct = argc > 3;
   int first = n * rank / ranks, rows = n * (rank + 1) / ranks - first, size = (rows + 2) * n;
   int above = rank > 0 ? rank - 1 : MPI_PROC_NULL, below = rank < ranks - 1 ? rank + 1 : MPI_PROC_NULL;
 
