@@ -59,7 +59,7 @@ pub(super) const CHUNK: usize = 16 << 10;
 const RUN: usize = 8 * CHUNK;
 
 /// Once more than this many bytes have been validated, the next epoch clears the table. That bounds
-/// the real memory that the table takes.
+/// the marks that are read when the epochs start again.
 const MAX_VALIDATED: usize = 512 << 20;
 
 /// Starting the epochs again reads the marks of all validated lines. Where those are so many times the lines that
@@ -225,15 +225,9 @@ impl Memory {
     /// Resets all marks but those of resident blocks, and starts the epochs again.
     pub(super) fn clear_table(&mut self) {
         self.restart_epochs();
-        let is_large = self
-            .used
-            .max(std::mem::take(&mut self.lines.validated_bytes))
-            > MAX_VALIDATED;
+        self.lines.validated_bytes = 0;
         for range in std::mem::take(&mut self.lines.validated) {
-            self.table[entries(range.clone())].fill(UNKNOWN);
-            if is_large {
-                self.table.release(entries(range));
-            }
+            self.table[entries(range)].fill(UNKNOWN);
         }
     }
 
