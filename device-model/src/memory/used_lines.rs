@@ -47,6 +47,9 @@ impl Memory {
             ..
         } = &mut self.lines;
         for range in validated.overlapping(&offsets) {
+            if working_set.limit().is_none() {
+                return;
+            }
             let range = range.start.max(offsets.start)..range.end.min(offsets.end);
             let mut chunks = used_chunks(&self.table, range, *first_epoch);
             while working_set.limit().is_some()
