@@ -9,12 +9,14 @@
     reason = "a benchmark reads the wall clock"
 )]
 
-use std::process::{Command, Stdio};
+mod support;
+
+use std::process::Command;
 use std::time::Instant;
 
 use micsim::{DeviceId, Image, Machine, Map, Options, System, Transport};
+use support::{MICSIM, run};
 
-const MICSIM: &str = env!("CARGO_BIN_EXE_micsim");
 const ROUND_TRIPS: u32 = 200_000;
 const REPEATS: usize = 5;
 
@@ -24,20 +26,12 @@ fn median(mut measure: impl FnMut() -> f64) -> f64 {
     values[REPEATS / 2]
 }
 
-fn seconds_of_one_run(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
-}
-
 fn seconds(mut work: impl FnMut()) -> f64 {
-    median(|| seconds_of_one_run(&mut work))
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.stderr(Stdio::null()).output().unwrap();
-    assert!(output.status.success(), "{command:?} failed");
-    String::from_utf8(output.stdout).unwrap()
+    median(|| {
+        let start = Instant::now();
+        work();
+        start.elapsed().as_secs_f64()
+    })
 }
 
 /// SimGrid's round trips a second, as it times them itself: without its start-up.
@@ -55,7 +49,7 @@ fn simgrid_rate() -> f64 {
         "install g++ and libsimgrid-dev"
     );
     median(|| {
-        let output = output_of(Command::new(peer).arg(ROUND_TRIPS.to_string()));
+        let output = run(Command::new(peer).arg(ROUND_TRIPS.to_string())).stdout;
         output.split_whitespace().last().unwrap().parse().unwrap()
     })
 }
@@ -94,15 +88,14 @@ fn against_simgrid() {
         row(
             name,
             f64::from(ROUND_TRIPS)
-                / seconds(|| drop(output_of(&mut launches(MICSIM, transport, cores)))),
+                / median(|| run(&mut launches(MICSIM, transport, cores)).seconds),
         );
     }
     let cores = std::thread::available_parallelism().unwrap().get();
     let all_at_once = seconds(|| {
         std::thread::scope(|scope| {
-            (0..cores).for_each(|_| {
-                drop(scope.spawn(|| output_of(&mut launches(MICSIM, "threads", None))))
-            })
+            (0..cores)
+                .for_each(|_| drop(scope.spawn(|| run(&mut launches(MICSIM, "threads", None)))))
         });
     });
     row(
@@ -115,8 +108,7 @@ fn against_simgrid() {
 fn against_baseline(baseline: &str) {
     println!("\nRate over the baseline's");
     for transport in ["inline", "threads"] {
-        let seconds_of =
-            |micsim| seconds_of_one_run(|| drop(output_of(&mut launches(micsim, transport, None))));
+        let seconds_of = |micsim| run(&mut launches(micsim, transport, None)).seconds;
         let ratio = median(|| seconds_of(baseline) / seconds_of(MICSIM));
         println!("{transport:<34} {ratio:>9.2}");
     }
