@@ -16,6 +16,7 @@
 //! tell `mirror` of the program's directives, from which it infers the events that name variables.
 //! `mpi` serves MPI's calls beside any front end.
 
+mod cache;
 mod child;
 mod clock;
 mod connection;

@@ -37,7 +37,8 @@ impl Tool {
     /// Finds the tool in the user's cache folder, and builds it first if it is not there.
     pub fn find_or_build() -> Result<Self, ToolError> {
         let valgrind = Installation::find(&env::var_os("PATH").unwrap_or_default())?;
-        let path = build::find_or_build(&valgrind, &cache_folder()?)?;
+        let folder = crate::cache::folder().ok_or(ToolError::NoCacheFolder)?;
+        let path = build::find_or_build(&valgrind, &folder)?;
         Ok(Self { path, valgrind })
     }
 
@@ -72,12 +73,4 @@ impl Tool {
             ("VALGRIND_LIB", self.valgrind.support_files.clone().into()),
         ]
     }
-}
-
-/// micsim's folder in the user's cache, by the XDG convention.
-fn cache_folder() -> Result<PathBuf, ToolError> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let usual = || Some(env::home_dir()?.join(".cache"));
-    let cache = chosen.filter(|path| path.is_absolute()).or_else(usual);
-    Ok(cache.ok_or(ToolError::NoCacheFolder)?.join("micsim"))
 }

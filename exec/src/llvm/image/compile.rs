@@ -3,12 +3,15 @@
 //! The bitcode is linked but not yet optimised as a whole. One run of Clang optimises it to LLVM's
 //! text form, and a second generates the code. The compiler is a process of its own, so an error
 //! inside LLVM ends neither the program nor the simulator, and its time is never the program's.
+//! The PTX is kept in the user's cache for later runs.
 
+use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use super::debug_locations;
+use crate::cache::{self, Entry};
 use crate::llvm::obstacle::Obstacle;
 use crate::llvm::versions::Llvm;
 
@@ -45,6 +48,23 @@ pub(super) fn to_ptx(bitcode: &[u8], llvm: &Llvm, runtime: &Path) -> Result<Stri
         program: find_clang(llvm, runtime),
         llvm,
     };
+    let entry = cache_entry(&compiler.program, bitcode);
+    if let Some(ptx) = entry.as_ref().and_then(Entry::read) {
+        return Ok(ptx);
+    }
+    let ptx = compile(bitcode, &compiler)?;
+    // A cache that cannot be written only costs the next run its time.
+    _ = entry.map(|entry| entry.write(&ptx));
+    Ok(ptx)
+}
+
+/// Where the PTX is kept. It depends on this module too, and so on the running executable.
+fn cache_entry(clang: &Path, bitcode: &[u8]) -> Option<Entry> {
+    let programs = [clang, Path::new("/proc/self/exe")];
+    Entry::new(cache::folder()?.join("ptx"), &programs, bitcode).ok()
+}
+
+fn compile(bitcode: &[u8], compiler: &Compiler) -> Result<String, Obstacle> {
     // Half of a run is the loading of Clang's libraries, so both start at once.
     let optimiser = compiler.start(&["-emit-llvm", "-disable-llvm-verifier"])?;
     // The executor has no branch through a table.
@@ -52,7 +72,7 @@ pub(super) fn to_ptx(bitcode: &[u8], llvm: &Llvm, runtime: &Path) -> Result<Stri
     let generator = compiler.start(&["-S", "-disable-llvm-passes", "-mllvm", no_tables])?;
     let optimised = optimiser.finish(bitcode)?;
     if declared_functions(&optimised).any(|name| name == "__kmpc_target_init") {
-        return Err(Obstacle::NoDeviceRuntime(llvm.major));
+        return Err(Obstacle::NoDeviceRuntime(compiler.llvm.major));
     }
     let optimised = with_library_calls(debug_locations::repaired(&optimised));
     let ptx = generator.finish(optimised.as_bytes())?;
@@ -64,8 +84,10 @@ fn find_clang(llvm: &Llvm, runtime: &Path) -> PathBuf {
     let name = format!("clang-{}", llvm.major);
     // The library lies in `lib`, or in a folder for its target below that.
     let prefixes = runtime.ancestors().skip(2).take(2);
-    let mut candidates = prefixes.map(|prefix| prefix.join("bin").join(&name));
-    candidates
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let folders = (prefixes.map(|prefix| prefix.join("bin"))).chain(env::split_paths(&search_path));
+    folders
+        .map(|folder| folder.join(&name))
         .find(|path| path.is_file())
         .unwrap_or(name.into())
 }
