@@ -16,6 +16,9 @@ use crate::ptx::simt::observations::{Form, FormList, Observations, describe, des
 use crate::ptx::simt::warp_memory::WarpMemory;
 use crate::ptx::warp::{BarrierArrival, LANES, Lane};
 
+/// The most steps of a block that is interpreted if other lanes wait at the next.
+const SHORT_BLOCK: usize = 8;
+
 impl Activation {
     /// Readies the registers of `group` for compiled code that starts its blocks with `forms`, if that can
     /// be done.
@@ -82,6 +85,11 @@ impl CompiledFunction {
         if (compiled.blocks.get(limits.rank as usize)).is_some_and(|limit| !limit.is_limit) {
             let seen = &mut observations.blocks[limits.rank as usize];
             observations.has_news |= !std::mem::replace(&mut seen.is_limit, true);
+            return Ok(Progress::None);
+        }
+        // The waiting lanes would have to give up their formulas, which takes longer than interpreting the block.
+        let block = &call.code.blocks[group.rank as usize];
+        if limits.rank == group.rank + 1 && block.steps.len() <= SHORT_BLOCK {
             return Ok(Progress::None);
         }
         if !call.conform(&compiled.forms, *group) {
