@@ -7,9 +7,11 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::function::FunctionStencil;
 use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, InstructionData, MemFlagsData, Signature, Type, Value,
-    types::I64,
+    AbiParam, Block, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Signature, Type,
+    Value, types::I64,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::{self, Configurable};
@@ -72,6 +74,7 @@ impl Backend {
         builder.seal_all_blocks();
         builder.finalize(self.module.target_config());
         keep_edges_cold(&mut self.function.func);
+        remove_unused_loads(&mut self.function.func);
         let defined = self.module.define_function(id, &mut self.function);
         debug_assert!(defined.is_ok(), "{defined:?}");
         defined.ok()?;
@@ -103,6 +106,33 @@ fn keep_edges_cold(function: &mut Function) {
         if let InstructionData::Brif { blocks: ways, .. } = &mut function.dfg.insts[branch] {
             *ways = blocks;
         }
+    }
+}
+
+/// Removes the loads that cannot trap and that nothing needs, with what is computed from them. Cranelift keeps every load.
+fn remove_unused_loads(function: &mut Function) {
+    let FunctionStencil { dfg, layout, .. } = &mut function.stencil;
+    let all = Vec::from_iter(layout.blocks().flat_map(|block| layout.block_insts(block)));
+    let has_effect = |inst: &Inst| {
+        let opcode = dfg.insts[*inst].opcode();
+        let may_trap = dfg.insts[*inst].memflags_trap_code(dfg).is_some();
+        dfg.inst_results(*inst).is_empty()
+            || may_trap
+            || opcode.can_trap()
+            || opcode.can_store()
+            || opcode.is_call()
+            || opcode.other_side_effects()
+    };
+    let mut pending = Vec::from_iter(all.iter().copied().filter(has_effect));
+    let mut needed = EntitySet::new();
+    while let Some(inst) = pending.pop() {
+        if needed.insert(inst) {
+            let sources = dfg.inst_values(inst).map(|value| dfg.value_def(value));
+            pending.extend(sources.filter_map(|source| source.inst()));
+        }
+    }
+    for inst in all.into_iter().filter(|&inst| !needed.contains(inst)) {
+        layout.remove_inst(inst);
     }
 }
 

@@ -31,7 +31,7 @@ impl Translator<'_, '_> {
             self.rarely(is_used_up, |this| {
                 let mut waiting = this.b.ins().iconst(I32, 0);
                 for place in &this.plan.waiting[rank as usize] {
-                    let lanes = this.b.use_var(this.waiting[place]);
+                    let lanes = this.waiting_at(*place);
                     waiting = this.b.ins().bor(waiting, lanes);
                 }
                 this.rarely(waiting, |this| this.leave(rank, Status::AtEnd));
@@ -113,7 +113,7 @@ impl Translator<'_, '_> {
         let running = self.running();
         self.expand_for(to, forms, running);
         for &place in self.plan.waiting[from as usize].range(..=to) {
-            let (waiting, way) = (self.b.use_var(self.waiting[&place]), self.b.create_block());
+            let (waiting, way) = (self.waiting_at(place), self.b.create_block());
             self.on_way(waiting, way, |this| {
                 this.flush_counts();
                 let lanes = this.bits_of(running);
@@ -196,7 +196,7 @@ impl Translator<'_, '_> {
             let is_needed =
                 |&slot| (self.plan).is_needed_by_waiting_lanes(slot, [self.rank, *place]);
             if slots.iter().any(is_needed) {
-                let waiting = self.b.use_var(self.waiting[place]);
+                let waiting = self.waiting_at(*place);
                 lanes = self.b.ins().bor(lanes, waiting);
             }
         }
@@ -206,15 +206,22 @@ impl Translator<'_, '_> {
     /// Makes `lanes` the running ones, leaves none waiting at the block `rank`, and starts that block.
     fn take_turn(&mut self, rank: Rank, lanes: Value) {
         let none = self.b.ins().iconst(I32, 0);
-        self.b.def_var(self.waiting[&rank], none);
+        self.b.ins().stack_store(I64, none, self.waiting[&rank], 0);
         self.forget_countdowns(|_| true);
         self.set_running(Lanes::Computed(lanes));
         self.jump_to(rank);
     }
 
     fn wait_at(&mut self, rank: Rank, lanes: Value) {
-        let waiting = self.b.use_var(self.waiting[&rank]);
+        let waiting = self.waiting_at(rank);
         let waiting = self.b.ins().bor(waiting, lanes);
-        self.b.def_var(self.waiting[&rank], waiting);
+        self.b
+            .ins()
+            .stack_store(I64, waiting, self.waiting[&rank], 0);
+    }
+
+    /// The lanes that wait at the block `rank`.
+    pub(super) fn waiting_at(&mut self, rank: Rank) -> Value {
+        self.b.ins().stack_load(I64, I32, self.waiting[&rank], 0)
     }
 }

@@ -23,9 +23,9 @@ impl Translator<'_, '_> {
     }
 
     pub(super) fn count_block(&mut self, block: &Block) {
-        let counts = self.b.use_var(self.counters.counts);
+        let counts = self.b.use_var(self.counts);
         let counts = self.b.ins().iadd_imm_u(counts, block.cost.0 as i64);
-        self.b.def_var(self.counters.counts, counts);
+        self.b.def_var(self.counts, counts);
         if block.is_inlined && block.cost.0 != 0 {
             let (one, width) = (self.b.word(1), self.width());
             let minus_others = self.b.ins().isub(one, width);
@@ -50,12 +50,12 @@ impl Translator<'_, '_> {
     }
 
     fn issues(&mut self) -> Value {
-        let counts = self.b.use_var(self.counters.counts);
+        let counts = self.b.use_var(self.counts);
         let instructions = self
             .b
             .ins()
             .band_imm_u(counts, PackedCounts::INSTRUCTIONS as i64);
-        let earlier = self.b.use_var(self.counters.issues);
+        let earlier = (self.b).get(I64, self.context, offset_of!(Context, warp.issues));
         self.b.ins().iadd(earlier, instructions)
     }
 
@@ -69,22 +69,16 @@ impl Translator<'_, '_> {
             .icmp(IntCC::UnsignedGreaterThanOrEqual, issues, limit)
     }
 
-    pub(super) fn save_issues(&mut self) {
-        let issues = self.issues();
-        self.b
-            .set(self.context, offset_of!(Context, warp.issues), issues);
-    }
-
     /// Moves the counts of the running lanes to the context, before those lanes change.
     pub(super) fn flush_counts(&mut self) {
-        let (counts, lanes) = (self.b.use_var(self.counters.counts), self.running());
-        let (issues, width, none) = (self.issues(), self.width(), self.b.word(0));
-        self.b.def_var(self.counters.issues, issues);
-        self.b.def_var(self.counters.counts, none);
+        let (counts, lanes) = (self.b.use_var(self.counts), self.running());
+        let (width, none) = (self.width(), self.b.word(0));
+        self.b.def_var(self.counts, none);
         let of_all = self.b.ins().imul(counts, width);
         self.add_to_context(offset_of!(Context, warp.counts), of_all);
 
         let instructions = (self.b.ins()).band_imm_u(counts, PackedCounts::INSTRUCTIONS as i64);
+        self.add_to_context(offset_of!(Context, warp.issues), instructions);
         self.add_to_lanes(lanes, instructions);
     }
 

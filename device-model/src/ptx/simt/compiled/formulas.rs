@@ -16,7 +16,7 @@ use super::segments::Segment;
 use super::translate::{Lanes, Translator};
 use crate::ptx::code::{EQUAL, GREATER, LESS, Operation, U32, U64};
 use crate::ptx::jit::backend::BuilderExt;
-use crate::ptx::jit::operations::{compute, reinterpret};
+use crate::ptx::jit::operations::{compute, constant, reinterpret};
 use crate::ptx::simt::code::Rank;
 use crate::ptx::simt::observations::{Form, Forms};
 use crate::ptx::simt::registers::Slot;
@@ -281,32 +281,34 @@ impl Translator<'_, '_> {
                 );
                 self.b.branch_if(wraps, fallback);
             }
-            ends
+            ends[0]
         });
-        let [at_first, at_last] = [0, 1].map(|end| {
-            let holds = compare(self, outcomes, [a[end], b[end]]);
-            self.b.ins().bmask(I32, holds)
-        });
+        let holds_at_first = compare(self, outcomes, [a, b]);
         let approach = from[0].stride().wrapping_sub(from[1].stride()) as i64;
         if approach == 0 {
-            return at_first;
+            return self.b.ins().bmask(I32, holds_at_first);
         }
         let (gap, before_meeting) = match approach > 0 {
-            true => (self.b.ins().isub(b[0], a[0]), LESS),
-            false => (self.b.ins().isub(a[0], b[0]), GREATER),
+            true => (self.b.ins().isub(b, a), LESS),
+            false => (self.b.ins().isub(a, b), GREATER),
         };
-        let changes_on_meeting = (outcomes & before_meeting == 0) != (outcomes & EQUAL == 0);
-        let rounded = self
-            .b
-            .ins()
-            .iadd_imm_s(gap, approach.abs() - i64::from(changes_on_meeting));
-        let first_changed = self
-            .b
-            .ins()
-            .ushr_imm_u(rounded, i64::from(approach.abs().ilog2()));
-        let all = self.b.ins().iconst(I32, i64::from(u32::MAX));
-        let changed = self.b.ins().ishl(all, first_changed);
-        self.b.ins().bitselect(changed, at_last, at_first)
+        let holds_before = outcomes & before_meeting != 0;
+        let changes_on_meeting = holds_before != (outcomes & EQUAL != 0);
+        // All of this means something only if the outcome has not changed before lane 0.
+        let room = (self.b.ins()).iadd_imm_s(gap, -i64::from(changes_on_meeting));
+        let last_unchanged = (self.b.ins()).ushr_imm_u(room, i64::from(approach.abs().ilog2()));
+        let last_lane = constant(self.b, ty, LANES as u64 - 1);
+        let last_unchanged = self.b.ins().umin(last_unchanged, last_lane);
+        let above_first = self.b.ins().iconst(I32, i64::from(u32::MAX - 1));
+        let changed = self.b.ins().ishl(above_first, last_unchanged);
+        let [none, all] = [0, u32::MAX].map(|lanes| self.bits_of(Lanes::Constant(lanes)));
+        match holds_before {
+            true => {
+                let unchanged = self.b.ins().bnot(changed);
+                self.b.ins().select(holds_at_first, unchanged, none)
+            }
+            false => self.b.ins().select(holds_at_first, all, changed),
+        }
     }
 
     /// Turns into words the formulas of `lanes` that the block `next` takes to be varying.

@@ -2,6 +2,9 @@
 //!
 //! In the version of a block for its [usual lanes](super::plan::Plan::usual_lanes) the running lanes are a
 //! constant. The methods here then emit straight code, or loops with constant bounds.
+//!
+//! A loop ends on a test of order. Cranelift would move a test for equality to the loop's old state, and that costs each
+//! trip a further register, a move and a jump.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
@@ -109,43 +112,49 @@ impl Translator<'_, '_> {
 
     /// Emits `emit` for each of `lanes`, of which there is at least one.
     pub(super) fn for_each_lane(&mut self, lanes: Lanes, emit: impl FnOnce(&mut Self, Value)) {
-        let only_stretch = match lanes {
-            Lanes::Constant(lanes) => only_stretch(lanes),
-            Lanes::Computed(_) => None,
-        };
-        let start = match only_stretch {
-            Some([only, end]) if end == only + 1 => {
-                let only = self.b.word(only as i64);
-                return emit(self, only);
-            }
-            Some([first, _]) => self.b.word(first as i64),
-            None => {
-                let lanes = self.bits_of(lanes);
-                self.b.ins().uextend(I64, lanes)
-            }
-        };
-        // The loop counts the lanes of one stretch, and else takes the lowest off the set.
-        let [body, done] = [(); 2].map(|()| self.b.next_block());
-        self.b.ins().jump(body, &[start.into()]);
-        let state = self.b.append_block_param(body, I64);
+        if let Lanes::Constant(lanes) = lanes
+            && let Some(only) = only_stretch(lanes)
+        {
+            let ends = only.map(|lane| self.b.word(lane as i64));
+            return match lanes.is_power_of_two() {
+                true => emit(self, ends[0]),
+                false => self.counted_loop(ends, 1, emit),
+            };
+        }
+        let [body, after] = [(); 2].map(|()| self.b.next_block());
+        let lanes = self.bits_of(lanes);
+        let lanes = self.b.ins().uextend(I64, lanes);
+        self.b.ins().jump(body, &[lanes.into()]);
+        let left = self.b.append_block_param(body, I64);
         self.b.switch_to_block(body);
-        let (next, goes_on) = if let Some([_, end]) = only_stretch {
-            emit(self, state);
-            let next = self.b.ins().iadd_imm_u(state, 1);
-            (
-                next,
-                (self.b.ins()).icmp_imm_u(IntCC::NotEqual, next, end as i64),
-            )
-        } else {
-            let lowest = self.b.ins().ctz(state);
-            emit(self, lowest);
-            let below = self.b.ins().iadd_imm_s(state, -1);
-            let rest = self.b.ins().band(state, below);
-            (rest, rest)
-        };
-        self.b.ins().brif(goes_on, body, &[next.into()], done, &[]);
+        let lowest = self.b.ins().ctz(left);
+        emit(self, lowest);
+        let below = self.b.ins().iadd_imm_s(left, -1);
+        let rest = self.b.ins().band(left, below);
+        let goes_on = self.b.ins().icmp_imm_s(IntCC::SignedGreaterThan, rest, 0);
+        self.b.ins().brif(goes_on, body, &[rest.into()], after, &[]);
         self.b.seal_block(body);
-        self.b.seal_block(done);
-        self.b.switch_to_block(done);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
+    }
+
+    /// Emits a loop that gives `emit` the lane `first`, and each that lies `step` further and below `end`.
+    pub(super) fn counted_loop(
+        &mut self,
+        [first, end]: [Value; 2],
+        step: usize,
+        emit: impl FnOnce(&mut Self, Value),
+    ) {
+        let [body, after] = [(); 2].map(|()| self.b.next_block());
+        self.b.ins().jump(body, &[first.into()]);
+        let lane = self.b.append_block_param(body, I64);
+        self.b.switch_to_block(body);
+        emit(self, lane);
+        let next = self.b.ins().iadd_imm_u(lane, step as i64);
+        let goes_on = self.b.ins().icmp(IntCC::UnsignedLessThan, next, end);
+        self.b.ins().brif(goes_on, body, &[next.into()], after, &[]);
+        self.b.seal_block(body);
+        self.b.seal_block(after);
+        self.b.switch_to_block(after);
     }
 }

@@ -59,7 +59,9 @@ impl Translator<'_, '_> {
         let (operand, lanes) = (self.shuffle_operand(step), self.running_bits());
         let Some(operation) = operation else {
             let source = self.b.ins().band_imm_u(operand, LANES as i64 - 1);
-            for (to, from, form) in pairs {
+            let changes =
+                |&(to, from, form): &(Slot, Slot, Form)| to != from || form != Form::UNIFORM;
+            for (to, from, form) in pairs.into_iter().filter(changes) {
                 let from @ Operand { ty, .. } = self.stored(from, form);
                 let value = self.value_at(from, ty, Some(source));
                 self.store_base(to, value);

@@ -1,6 +1,6 @@
 //! Translates a planned function into Cranelift's IR, block by block.
 //!
-//! The code has a variable for the running lanes, and one for the lanes that wait at each block where
+//! The code has a variable for the running lanes, and a stack slot for the lanes that wait at each block where
 //! any can. After a block, the lanes at the lowest rank run next. All registers stay in memory, so
 //! the code can be left at any block's start or end. It is entered only at the plan's [entries](Plan::entries).
 //!
@@ -13,7 +13,9 @@ use std::ptr::NonNull;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{self, InstBuilder, JumpTableData, Value};
+use cranelift_codegen::ir::{
+    self, InstBuilder, JumpTableData, StackSlot, StackSlotData, StackSlotKind, Value,
+};
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, Variable};
 
@@ -52,27 +54,6 @@ pub(super) fn compile(
         segments = translator.segments;
     })?;
     Some((address, blocks, segments))
-}
-
-/// The variables for [counting](super::counting).
-pub(super) struct Counters {
-    /// The packed counts of each running lane, since the running lanes last changed.
-    pub(super) counts: Variable,
-    /// The instructions that the warp has issued in its quantum, without those.
-    pub(super) issues: Variable,
-}
-
-impl Counters {
-    fn new(b: &mut FunctionBuilder, context: Value) -> Self {
-        let [counts, issues] = [b.declare_var(I64), b.declare_var(I64)];
-        let [none, so_far] = [
-            b.word(0),
-            b.get(I64, context, offset_of!(Context, warp.issues)),
-        ];
-        b.def_var(counts, none);
-        b.def_var(issues, so_far);
-        Self { counts, issues }
-    }
 }
 
 /// What the code knows of one [test that ends a vector loop](super::countdowns).
@@ -117,14 +98,16 @@ pub(super) struct Translator<'a, 'f> {
     pub(super) lanes: Variable,
     /// The same, where the code that is being emitted knows them.
     pub(super) constant_lanes: Option<u32>,
-    pub(super) counters: Counters,
+    /// The packed [counts](super::counting) of each running lane, since the running lanes last changed.
+    pub(super) counts: Variable,
     /// Present within a loop over the lanes that checks accesses.
     pub(super) loop_check_values: Option<CheckValues>,
     pub(super) countdowns: Vec<Countdown>,
     /// The block that is being translated.
     pub(super) rank: Rank,
-    /// The lanes that wait at each block where any can.
-    pub(super) waiting: BTreeMap<Rank, Variable>,
+    /// The lanes that wait at each block where any can. As variables they would crowd the loops over the lanes
+    /// out of the host's registers.
+    pub(super) waiting: BTreeMap<Rank, StackSlot>,
     /// The code at which lanes arrive at each block that they can reach.
     pub(super) arrivals: BTreeMap<Rank, ir::Block>,
     /// The code of each block's version for its usual lanes.
@@ -142,20 +125,18 @@ impl<'a, 'f> Translator<'a, 'f> {
         context: Value,
         waiting_places: &[Rank],
     ) -> Self {
-        let mut variable = |offset: Option<usize>| {
-            let variable = b.declare_var(I32);
-            let value = match offset {
-                Some(offset) => b.get(I32, context, offset),
-                None => b.ins().iconst(I32, 0),
-            };
-            b.def_var(variable, value);
-            variable
+        let [lanes, counts] = [b.declare_var(I32), b.declare_var(I64)];
+        let running = b.get(I32, context, offset_of!(Context, warp.lanes));
+        let [no_lanes, no_counts] = [b.ins().iconst(I32, 0), b.word(0)];
+        b.def_var(lanes, running);
+        b.def_var(counts, no_counts);
+        let mut empty_place = || {
+            let place = StackSlotData::new(StackSlotKind::ExplicitSlot, I32.bytes(), 2);
+            let place = b.create_sized_stack_slot(place);
+            b.ins().stack_store(I64, no_lanes, place, 0);
+            place
         };
-        let lanes = variable(Some(offset_of!(Context, warp.lanes)));
-        let waiting = waiting_places
-            .iter()
-            .map(|&rank| (rank, variable(None)))
-            .collect();
+        let waiting = BTreeMap::from_iter(waiting_places.iter().map(|&rank| (rank, empty_place())));
         let reached = (0..).zip(&plan.forms).filter(|(_, forms)| forms.is_some());
         let arrivals = reached.map(|(rank, _)| (rank, b.create_block())).collect();
         let ranks = (0..plan.forms.len() as Rank).filter(|&rank| plan.usual_lanes(rank).is_some());
@@ -164,7 +145,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         b.append_block_param(exit, I32);
         b.append_block_param(exit, I32);
         Self {
-            counters: Counters::new(b, context),
+            counts,
             registers: b.get(I64, context, offset_of!(Context, warp.registers)),
             recent: RecentBases::default(),
             b,
@@ -211,8 +192,11 @@ impl<'a, 'f> Translator<'a, 'f> {
         self.constant_lanes = None;
         self.save_running_lanes(rank);
         let places = self.b.get(I64, self.context, offset_of!(Context, waiting));
-        for (index, &waiting) in self.waiting.values().enumerate() {
-            let lanes = self.b.use_var(waiting);
+        for (index, place) in Vec::from_iter(self.waiting.keys().copied())
+            .into_iter()
+            .enumerate()
+        {
+            let lanes = self.waiting_at(place);
             self.b.set(places, index * size_of::<u32>(), lanes);
         }
         self.b.ins().return_(&[status]);
@@ -221,7 +205,6 @@ impl<'a, 'f> Translator<'a, 'f> {
     /// Tells the context of the running lanes, their counts and their block.
     pub(super) fn save_running_lanes(&mut self, rank: Value) {
         self.flush_counts();
-        self.save_issues();
         let lanes = self.running_bits();
         self.b
             .set(self.context, offset_of!(Context, warp.rank), rank);
@@ -251,7 +234,7 @@ impl<'a, 'f> Translator<'a, 'f> {
         way: ir::Block,
         emit: impl FnOnce(&mut Self),
     ) {
-        let next = self.b.create_block();
+        let next = self.b.next_block();
         self.b.ins().brif(condition, way, &[], next, &[]);
         self.b.seal_block(way);
         self.b.seal_block(next);

@@ -144,11 +144,14 @@ impl Translator<'_, '_> {
         if from.bits() != 32 || to.bits() != 64 {
             return self.cast(vector, vector_type(to));
         }
-        let halves = self.rearranged(vector, [0, 2, 0, 2]);
-        let halves = self.cast(halves, I32X4);
-        let words = match from {
-            Type::Signed(_) => self.b.ins().swiden_low(halves),
-            _ => self.b.ins().uwiden_low(halves),
+        let words = if let Type::Signed(_) = from {
+            let halves = self.rearranged(vector, [0, 2, 0, 2]);
+            let halves = self.cast(halves, I32X4);
+            self.b.ins().swiden_low(halves)
+        } else {
+            let low_halves = self.vector(I64X2, bytemuck::cast([u64::from(u32::MAX); 2]));
+            let words = self.cast(vector, I64X2);
+            self.b.ins().band(words, low_halves)
         };
         self.cast(words, vector_type(to))
     }
@@ -216,25 +219,17 @@ impl Translator<'_, '_> {
         self.b.ins().band(lanes, from_end)
     }
 
-    /// Emits a loop from the lane `first` up to `end`, which is a whole number of trips further.
+    /// Emits a loop from one lane up to another, which is a whole number of trips further.
     fn vector_loop(
         &mut self,
         lane_loop: &LaneLoop,
-        [first, end]: [Value; 2],
+        ends: [Value; 2],
         lanes_in_trip: usize,
         holds: &[Variable],
     ) {
-        let [body, after] = [(); 2].map(|()| self.b.next_block());
-        self.b.ins().jump(body, &[first.into()]);
-        let first = self.b.append_block_param(body, I64);
-        self.b.switch_to_block(body);
-        self.run_trip(lane_loop, first, lanes_in_trip, holds);
-        let next = self.b.ins().iadd_imm_u(first, lanes_in_trip as i64);
-        let goes_on = self.b.ins().icmp(IntCC::NotEqual, next, end);
-        self.b.ins().brif(goes_on, body, &[next.into()], after, &[]);
-        self.b.seal_block(body);
-        self.b.seal_block(after);
-        self.b.switch_to_block(after);
+        self.counted_loop(ends, lanes_in_trip, |this, first| {
+            this.run_trip(lane_loop, first, lanes_in_trip, holds)
+        });
     }
 
     /// Emits the steps and the outputs of so many `lanes` from `first` on.
@@ -398,6 +393,12 @@ impl Translator<'_, '_> {
         };
         match operation {
             Operation::Select => choose(self, z, x, y),
+            // Cranelift would build the mask anew for each vector.
+            Operation::Absolute => {
+                let magnitudes = [u64::MAX >> (65 - ty.bits()); 2];
+                let magnitudes = self.vector(vector_type(ty), bytemuck::cast(magnitudes));
+                self.b.ins().band(x, magnitudes)
+            }
             Operation::Convert(to) => self.converted(x, ty, to),
             Operation::Minimum | Operation::Maximum if !is_integer(ty) => {
                 let extreme = match operation {
