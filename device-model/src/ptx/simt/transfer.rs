@@ -308,25 +308,25 @@ impl Activation {
     /// Writes those of `slots` that a group needs at its stop to its lanes' frames and fields.
     fn scatter_slots(&self, slots: Range<Slot>, Group { rank, lanes }: Group, to: &mut LaneFrames) {
         let (code, block) = (&self.code, &self.code.blocks[rank as usize]);
-        for slot in block
-            .live_at_end
-            .ones()
-            .filter(|&slot| slots.contains(&(slot as Slot)))
-        {
+        let frames = to.warp.lanes.each_ref().map(|lane| lane.frame);
+        for slot in (block.live_at_end.ones()).filter(|&slot| slots.contains(&(slot as Slot))) {
             let field = code.operand_field(slot as Slot);
             if field.is_none() && slot as Slot >= code.first_field {
                 continue;
             }
+            let words = self.registers[slot].values(code.types[slot]);
+            let Some(field) = field else {
+                lanes_in(lanes).for_each(|lane| to.frames[frames[lane] + slot] = words[lane]);
+                continue;
+            };
             for lane in lanes_in(lanes) {
-                let word = self.registers[slot].value(code.types[slot], lane);
-                let state = &mut to.warp.lanes[lane];
-                match (field, block.source_operation()) {
-                    (Some(LaneField::Target), operation @ Some(_)) => {
-                        state.set(LaneField::Target, source_lane(operation, word, lane) as u64);
+                let word = match (field, block.source_operation()) {
+                    (LaneField::Target, operation @ Some(_)) => {
+                        source_lane(operation, words[lane], lane) as u64
                     }
-                    (Some(field), _) => state.set(field, word),
-                    (None, _) => to.frames[state.frame + slot] = word,
-                }
+                    _ => words[lane],
+                };
+                to.warp.lanes[lane].set(field, word);
             }
         }
     }
