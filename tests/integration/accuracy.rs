@@ -248,3 +248,22 @@ fn triad_reaches_the_published_bandwidth() {
         );
     }
 }
+
+/// From examples/h100/results/teams.csv. The preset's `heap_call` is fitted to another program on that card.
+#[test]
+fn an_empty_openmp_launch_takes_longer_with_each_team_as_on_an_h100() {
+    let ran = exec(
+        &["--machine", "h100-pcie5"],
+        program("examples/h100/teams.c"),
+        &[],
+    );
+    let measured = include_str!("../../examples/h100/results/teams.csv");
+    let seconds = |csv: &str, shape: &str| {
+        let row = csv.lines().find_map(|line| line.strip_prefix(shape));
+        row.unwrap().parse::<f64>().unwrap()
+    };
+    for shape in ["1,1,", "132,8,", "264,1,"] {
+        let [simulated, measured] = [&ran.stdout, measured].map(|csv| seconds(csv, shape));
+        assert_near(simulated, measured, 0.4, shape);
+    }
+}

@@ -169,9 +169,9 @@ fn probe_refuses_sizes_that_it_cannot_copy() {
 fn a_report_names_the_assumed_figures_that_matter_and_no_others() {
     let notes = |arguments: &str| json(arguments)["notes"].to_string();
     assert_eq!(notes("probe --machine p100-pcie3"), "[]");
-    assert_eq!(notes("probe --machine h100-pcie5 --sizes 1GiB"), "[]");
+    assert_eq!(notes("probe --machine gh200 --sizes 1GiB"), "[]");
     assert!(
-        notes("probe --machine h100-pcie5 --sizes 1KiB")
+        notes("probe --machine gh200 --sizes 1KiB")
             .contains("assumed figures: link.d2h.wait, link.h2d.wait.")
     );
 
