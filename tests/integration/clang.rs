@@ -2,9 +2,10 @@
 //!
 //! `MICSIM_TEST_CLANG=21` chooses `clang-21`.
 
-use std::env;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -221,4 +222,28 @@ fn flags_are_those_of_the_compiler_and_the_model() {
         assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
         assert!(String::from_utf8_lossy(&output.stderr).contains(message));
     }
+}
+
+#[test]
+fn a_report_is_the_same_with_the_ptx_compiled_kept_damaged_or_not_keepable() {
+    let (cache, program) = (tempfile::tempdir().unwrap(), built(JACOBI));
+    let report = |cache: &Path| {
+        let run = Exec::new(&[], &program, &["16", "2", "1"]);
+        let ran = run.env("XDG_CACHE_HOME", cache).run();
+        ran.printed("result=").json
+    };
+    let compiled = report(cache.path());
+    let mut files = fs::read_dir(cache.path().join("micsim/ptx")).unwrap();
+    let file = files.next().unwrap().unwrap().path();
+    let (kept, written) = (fs::read(&file).unwrap(), file.metadata().unwrap().ino());
+
+    assert_eq!(report(cache.path()), compiled);
+    assert_eq!(file.metadata().unwrap().ino(), written, "compiled again");
+
+    fs::write(&file, &kept[..kept.len() / 2]).unwrap();
+    assert_eq!(report(cache.path()), compiled);
+    assert_eq!(fs::read(&file).unwrap(), kept);
+
+    // No folder can be made inside a file.
+    assert_eq!(report(&file), compiled);
 }

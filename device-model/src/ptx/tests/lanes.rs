@@ -84,6 +84,43 @@ fn a_simd_function_can_call_another() {
     );
 }
 
+/// `run` compares the engines. The two counters meet before lane 0, among the lanes, after them or not at all.
+#[test]
+fn two_counters_compare_alike_wherever_they_meet() {
+    for (ty, name) in [("s32", "%r"), ("u32", "%r"), ("s64", "%R"), ("u64", "%R")] {
+        let highest = u64::MAX >> if name == "%r" { 32 } else { 0 };
+        let starts = [
+            0,
+            1,
+            30,
+            31,
+            32,
+            125,
+            highest / 2 - 200,
+            highest / 2 + 200,
+            highest - 200,
+            highest,
+        ];
+        // The function is compiled only after its first turn, so the pairs come three times.
+        let pairs = starts.map(|a| starts.map(|b| [a, b]).concat()).concat();
+        for order in ["lt", "le", "gt", "ge"] {
+            for [first, second] in [[1, 0], [-4, 0], [1, 2], [3, 3]] {
+                let body = format!(
+                    "mov.u64 %R0,%data; mov.u32 %r0,%laneid; cvt.{ty}.u32 {name}3,%r0;
+                    next: ld.{ty} {name}1,[%R0]; ld.{ty} {name}2,[%R0+8];
+                    mad.lo.{ty} {name}1,{name}3,{first},{name}1; mad.lo.{ty} {name}2,{name}3,{second},{name}2;
+                    setp.{order}.{ty} %p0,{name}1,{name}2; vote.sync.ballot.b32 %r1,%p0,-1; st.u32 [%R0],%r1;
+                    add.u64 %R0,%R0,16; sub.u64 %R1,%R0,%data; setp.lt.u64 %p0,%R1,4800; @%p0 bra next;"
+                );
+                let data = simd(&body).with_data(pairs.repeat(3)).run().unwrap().data;
+                if (order, first, second) == ("lt", 1, 0) {
+                    assert_eq!(data[4], (1 << 30) - 1, "the lanes below 30, as {ty}");
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn shuffles_and_votes_cross_lanes() {
     for (instruction, expected) in [
