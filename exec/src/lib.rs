@@ -47,6 +47,7 @@ mod queues;
 mod real_time;
 mod request_error;
 mod scheduler;
+mod search_path;
 mod served_thread;
 mod server;
 mod session;

@@ -15,7 +15,8 @@ use micsim_shim::TOOL_SOURCE;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::ToolError;
-use super::installation::{CORE_LIBRARY, Installation, find_command};
+use super::installation::{CORE_LIBRARY, Installation};
+use crate::search_path::find_command;
 
 /// How Valgrind builds its own tools: static, without libc, and at an address that leaves room for
 /// the program. `speed.c` explains the wrapped functions.

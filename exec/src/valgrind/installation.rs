@@ -4,10 +4,11 @@
 //! serves as well as the distribution's.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use super::ToolError;
+use crate::search_path::find_command;
 
 /// The folders, under an installation's prefix, in which distributions keep Valgrind's own files.
 const LIBRARY_FOLDERS: [&str; 4] = [
@@ -54,12 +55,6 @@ impl Installation {
             launcher,
         })
     }
-}
-
-/// The first file called `name` in the folders of `search_path`.
-pub(super) fn find_command(name: &str, search_path: &OsStr) -> Option<PathBuf> {
-    let mut candidates = env::split_paths(search_path).map(|folder| folder.join(name));
-    candidates.find(|path| path.is_file())
 }
 
 /// Valgrind's version as its `headers` give it, such as `3.19`.

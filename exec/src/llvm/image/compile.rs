@@ -14,6 +14,7 @@ use super::debug_locations;
 use crate::cache::{self, Entry};
 use crate::llvm::obstacle::Obstacle;
 use crate::llvm::versions::Llvm;
+use crate::search_path::find_command;
 
 /// The intrinsics that the code generator has no instructions for, and stops at. They come from
 /// builtins such as the `__builtin_sin` of C++'s `sin(int)`, and libdevice has each as a function.
@@ -84,11 +85,10 @@ fn find_clang(llvm: &Llvm, runtime: &Path) -> PathBuf {
     let name = format!("clang-{}", llvm.major);
     // The library lies in `lib`, or in a folder for its target below that.
     let prefixes = runtime.ancestors().skip(2).take(2);
-    let search_path = env::var_os("PATH").unwrap_or_default();
-    let folders = (prefixes.map(|prefix| prefix.join("bin"))).chain(env::split_paths(&search_path));
-    folders
-        .map(|folder| folder.join(&name))
+    let mut candidates = prefixes.map(|prefix| prefix.join("bin").join(&name));
+    candidates
         .find(|path| path.is_file())
+        .or_else(|| find_command(&name, &env::var_os("PATH")?))
         .unwrap_or(name.into())
 }
 
